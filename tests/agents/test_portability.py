@@ -7,7 +7,7 @@ import cloudpickle
 from support.model_server import Reply
 
 import evalpyramid as ep
-from evalpyramid._engine.fingerprints import of_code
+from evalpyramid._introspection.fingerprints import of_code
 
 
 def copied(value):

@@ -1,9 +1,9 @@
 """Grading one made-up trial in this process, without a pytest run around it."""
 
+from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.judging.checks import JudgedChecks
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._grading.language import LanguageChecks
-from evalpyramid._grading.sheet import Sheet
 from evalpyramid._grading.structure import StructureChecks
 from evalpyramid._records.evidence import Evidence, Turn
 from evalpyramid._records.values import encode
@@ -16,7 +16,7 @@ class Graded(JudgedChecks, StructureChecks, LanguageChecks):
 
 def trial_of(reply="I refunded $49.", message="I was charged twice.", **evidence):
     evidence.setdefault("turns", [Turn(message, encode(reply))])
-    return Graded(Evidence(**evidence), Sheet())
+    return Graded(Evidence(**evidence), Checklist())
 
 
 class Cache(dict):
@@ -36,4 +36,4 @@ class Panel:
     def ask(self, question="Is it polite?", trial=None, method="judge", **options):
         trial = trial or trial_of()
         getattr(trial, method)(question, **options)
-        return self.judges.resolve(trial._sheet.deferred[-1])
+        return self.judges.resolve(trial._checklist.deferred[-1])

@@ -6,15 +6,15 @@ from typing import TypeAlias, cast
 from evalpyramid._engine.budget import Budget
 from evalpyramid._errors import StopRun
 from evalpyramid._grading.body import triage
+from evalpyramid._grading.checklist import Checklist, DeferredCheck
 from evalpyramid._grading.judging.check import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
-from evalpyramid._grading.sheet import DeferredCheck, Sheet
 from evalpyramid._records.evidence import Evidence, Usage, total_cost
 from evalpyramid._records.grades import CheckResult, Grade, decide_outcome
 from evalpyramid._settings import Settings
 from evalpyramid._store.store import Store
 
-RunBody: TypeAlias = Callable[[int, Evidence], Sheet]  # given a trial's number and evidence
+RunBody: TypeAlias = Callable[[int, Evidence], Checklist]  # given a trial's number and evidence
 
 _LEFT_OUT = "it has no mandatory code check, and judges are asked only with --judges"
 
@@ -33,8 +33,8 @@ class Examiner:
     def grade(self, run_body: RunBody, number: int, evidence: Evidence) -> Grade:
         """Raises `StopRun` if a judge is needed and cannot be asked."""
         graders = ("code", "judge") if self.judged else ("code",)
-        sheet = run_body(number, evidence)
-        results, deferred = triage(sheet, evidence, graders=graders, judge_failed=False)
+        checklist = run_body(number, evidence)
+        results, deferred = triage(checklist, evidence, graders=graders, judge_failed=False)
         for check in deferred:
             if check.mandatory and not any(r.mandatory and r.verdict == "fail" for r in results):
                 results.append(self._ask(check))

@@ -8,7 +8,6 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from evalpyramid._engine import fingerprints
 from evalpyramid._engine.controls import Controls
 from evalpyramid._engine.prototype import Prototype
 from evalpyramid._engine.standing import Standing
@@ -16,6 +15,7 @@ from evalpyramid._engine.tasks import Source, Task
 from evalpyramid._engine.variations import Rephrasing
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, Unknown, choices
+from evalpyramid._introspection import fingerprints
 from evalpyramid._records.values import decode, encode_or_missing, fingerprint
 from evalpyramid._running.agents import Agent
 from evalpyramid._running.conversation import describe_script, script_of

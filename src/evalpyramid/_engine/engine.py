@@ -14,8 +14,8 @@ from evalpyramid._engine.judging import Hearing, JudgeQueue, Ruling
 from evalpyramid._engine.tasks import trial_seed
 from evalpyramid._errors import StopRun
 from evalpyramid._grading.body import conclude, triage
+from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.judging.judges import Judges
-from evalpyramid._grading.sheet import Sheet
 from evalpyramid._models.prices import price
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import Grade
@@ -95,14 +95,14 @@ class Engine:
         if self._budget.unpriced:
             self.stop(self._budget.unpriced)
 
-    def hear(self, work: Work, trial: TrialRecord, sheet: Sheet) -> None:
+    def hear(self, work: Work, trial: TrialRecord, checklist: Checklist) -> None:
         """Take a trial whose body has run through the rest of its grading."""
-        if sheet.first_error:
-            self._observer.raised(work, sheet.first_error)
-            sheet.first_error = None  # its traceback holds the sheet, and so the evidence
+        if checklist.first_error:
+            self._observer.raised(work, checklist.first_error)
+            checklist.first_error = None  # its traceback holds the checklist, and so the evidence
         settings = self._settings
         results, judged = triage(
-            sheet, trial.evidence, graders=settings.graders, judge_failed=settings.judge_failed
+            checklist, trial.evidence, graders=settings.graders, judge_failed=settings.judge_failed
         )
         hearing = Hearing(work, trial, results)
         if judged:

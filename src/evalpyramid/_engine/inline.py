@@ -11,9 +11,9 @@ from evalpyramid._engine import host
 from evalpyramid._engine.declaration import check_trial_options
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, TrialError
+from evalpyramid._grading.checklist import Checklist, DeferredCheck
 from evalpyramid._grading.judging.check import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
-from evalpyramid._grading.sheet import DeferredCheck, Sheet
 from evalpyramid._grading.trial import Trial
 from evalpyramid._models.prices import price
 from evalpyramid._records.evidence import Evidence
@@ -26,7 +26,7 @@ from evalpyramid._running.runner import run_one
 from evalpyramid._settings import Settings, find_root, load_settings
 
 
-class InlineSheet(Sheet):
+class InlineChecklist(Checklist):
     """While no test is there to collect its verdicts, a check that does not pass raises at once."""
 
     def __init__(self, settings: Settings, body: Callable[..., Any] | None = None) -> None:
@@ -80,7 +80,7 @@ class Unkept:
         for usage in evidence.usage:
             if usage.cost_usd is None:
                 usage.cost_usd = price(usage, self.settings.prices)
-        return Trial(evidence, InlineSheet(self.settings))
+        return Trial(evidence, InlineChecklist(self.settings))
 
 
 def run(

@@ -8,9 +8,9 @@ from typing import Any, cast
 from evalpyramid._engine.agenda import Work
 from evalpyramid._engine.budget import Budget
 from evalpyramid._errors import StopRun
+from evalpyramid._grading.checklist import DeferredCheck
 from evalpyramid._grading.judging.check import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
-from evalpyramid._grading.sheet import DeferredCheck
 from evalpyramid._records.grades import CheckResult
 from evalpyramid._records.runs import TrialRecord
 from evalpyramid._threads import pool

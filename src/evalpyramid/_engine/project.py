@@ -1,16 +1,14 @@
 """The project as a run found it: its commit, and a fingerprint of every file."""
 
-import ast
 import fnmatch
-import functools
-import hashlib
 import os
 import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from evalpyramid._introspection.fingerprints import file_fingerprint, is_test_module
+
 _MOST_WALKED_FILES = 5_000
-_LARGEST_READ = 4_000_000
 _NEVER_INPUTS = (
     "*.pyc",
     "*.log",
@@ -55,7 +53,7 @@ def project_files(root: Path) -> dict[str, str] | None:
         entries = (entry.partition("\t") for entry in listed.split("\0") if entry)
         files = {name: details.split()[1][:16] for details, _, name in entries}
         changed = _git(root, "ls-files", "-z", "--modified", "--others", "--exclude-standard") or ""
-        names = [*filter(None, changed.split("\0")), *filter(_is_test_module, files), ".env"]
+        names = [*filter(None, changed.split("\0")), *filter(is_test_module, files), ".env"]
     else:
         names = []
         for name in _walk(root):
@@ -89,45 +87,3 @@ def changed_files(before: dict[str, str], now: dict[str, str], ignored: Iterable
         if before.get(name) != now.get(name)
         if not any(name == pattern or fnmatch.fnmatch(name, pattern) for pattern in patterns)
     )
-
-
-def _is_test_module(name: str) -> bool:
-    stem, extension = os.path.splitext(os.path.basename(name))
-    return extension == ".py" and (stem.startswith("test_") or stem.endswith("_test"))
-
-
-def file_fingerprint(path: Path) -> str | None:
-    """None if there is no such file. A test module's leaves out its tasks, which have their own."""
-    try:
-        status = path.stat()
-        if not path.is_file():
-            return None
-        if status.st_size > _LARGEST_READ:
-            return f"{status.st_size}@{status.st_mtime_ns}"
-        return _content_fingerprint(path.read_bytes(), _is_test_module(path.name))
-    except OSError:
-        return None
-
-
-@functools.lru_cache(maxsize=16)
-def _content_fingerprint(content: bytes, is_test_module: bool) -> str:
-    if is_test_module and b"task(" in content:
-        try:
-            content = ast.dump(_WithoutTasks().visit(ast.parse(content))).encode()
-        except (SyntaxError, ValueError, RecursionError):
-            content += b"?"
-    # As git names a blob, so that committing a file does not change its fingerprint.
-    blob = b"blob %d\0" % len(content) + content
-    return hashlib.sha1(blob, usedforsecurity=False).hexdigest()[:16]
-
-
-def task_decorator(function: ast.AST) -> ast.Call | None:
-    for decorator in getattr(function, "decorator_list", ()):
-        if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).split(".")[-1] == "task":
-            return decorator
-    return None
-
-
-class _WithoutTasks(ast.NodeTransformer):
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
-        return None if node.name.startswith("test") and task_decorator(node) else node

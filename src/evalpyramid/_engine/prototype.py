@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalpyramid._engine import fingerprints
 from evalpyramid._engine.tasks import Task
+from evalpyramid._introspection import fingerprints
 from evalpyramid._records.values import fingerprint
 from evalpyramid._running.conversation import describe_script
 from evalpyramid._running.job import Job

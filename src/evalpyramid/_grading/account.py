@@ -22,17 +22,19 @@ class AccountChecks(TrialView):
     @property
     def reported_calls(self) -> Calls:
         """The calls that the agent says it made, in its events or spans. They are claims."""
-        self._sheet.note("steps")
+        self._checklist.note("steps")
         calls = _reported(self._evidence)
-        return Calls(calls, replace(self._evidence, calls=calls, tool_log="reported"), self._sheet)
+        return Calls(
+            calls, replace(self._evidence, calls=calls, tool_log="reported"), self._checklist
+        )
 
     def account_matches_log(self) -> Finding:
         """Whether, turn by turn, the agent reported just the calls that were observed.
 
         Names and arguments are compared. A tool of the agent's own, which nothing observes, is not.
         """
-        self._sheet.note("steps")
-        self._sheet.note("tool log")
+        self._checklist.note("steps")
+        self._checklist.note("tool log")
         evidence = self._evidence
         if evidence.tool_log != "observed":
             raise Unknown("no tool was observed, so there is nothing to hold the account against")

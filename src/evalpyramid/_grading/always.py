@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
-from evalpyramid._grading.sheet import Sheet
+from evalpyramid._grading.checklist import Checklist
 from evalpyramid._records.grades import BODY_CHECK, CheckResult
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -25,21 +25,21 @@ _NONE_REACHED = (
 )
 
 
-def keep_always_checks(sheet: Sheet, error: BaseException | None) -> None:
+def keep_always_checks(checklist: Checklist, error: BaseException | None) -> None:
     """With a tool failing, the task may be impossible, so its other checks say nothing."""
-    stopped = sheet.results[-1].message if error else ""
-    sheet.results = [result for result in sheet.results if result.always]
-    sheet.deferred = [check for check in sheet.deferred if check.always]
-    sheet.first_error = None
+    stopped = checklist.results[-1].message if error else ""
+    checklist.results = [result for result in checklist.results if result.always]
+    checklist.deferred = [check for check in checklist.deferred if check.always]
+    checklist.first_error = None
     if error and _skipped_an_always_check(error):
         message = _CUT_SHORT + stopped
-    elif not any(r.mandatory for r in sheet.results) and not any(
-        check.mandatory for check in sheet.deferred
+    elif not any(r.mandatory for r in checklist.results) and not any(
+        check.mandatory for check in checklist.deferred
     ):
         message = _NONE_REACHED
     else:
         return
-    sheet.add(CheckResult(BODY_CHECK, "unknown", always=True, erred="grader", message=message))
+    checklist.add(CheckResult(BODY_CHECK, "unknown", always=True, erred="grader", message=message))
 
 
 def has_always_check(roots: Iterable[object]) -> bool:

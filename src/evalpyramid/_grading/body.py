@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalpyramid._grading.always import keep_always_checks
-from evalpyramid._grading.sheet import DeferredCheck, Sheet, ends_session
+from evalpyramid._grading.checklist import Checklist, DeferredCheck, ends_session
 from evalpyramid._grading.trial import Trial
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
@@ -31,13 +31,13 @@ class Body:
     arguments: Mapping[str, Any]
     case: Mapping[str, Any]
 
-    def run(self, task: TaskRecord, number: int, evidence: Evidence) -> Sheet:
-        sheet = Sheet(self.function)
+    def run(self, task: TaskRecord, number: int, evidence: Evidence) -> Checklist:
+        checklist = Checklist(self.function)
         if evidence.error and evidence.seconds is None:
-            return sheet  # the agent never started
+            return checklist  # the agent never started
         trial: Trial[Any] = Trial(
             evidence,
-            sheet,
+            checklist,
             task=task.id,
             number=number,
             case=self.case,
@@ -46,23 +46,23 @@ class Body:
         )
         arguments = {**self.arguments, self.parameter: trial}
         try:
-            sheet.watch.start()
+            checklist.watch.start()
             returned = self.function(**arguments)
             if returned is not None:
                 _finish(returned)
         except BaseException as error:
-            sheet.watch.stop()
+            checklist.watch.stop()
             if ends_session(error):
                 raise
-            return _closed(sheet, task, error)
-        return _closed(sheet, task, None)
+            return _closed(checklist, task, error)
+        return _closed(checklist, task, None)
 
 
-def _closed(sheet: Sheet, task: TaskRecord, error: BaseException | None) -> Sheet:
-    sheet.close(error)
+def _closed(checklist: Checklist, task: TaskRecord, error: BaseException | None) -> Checklist:
+    checklist.close(error)
     if task.swept:
-        keep_always_checks(sheet, error)
-    return sheet
+        keep_always_checks(checklist, error)
+    return checklist
 
 
 def _finish(returned: object) -> None:
@@ -74,20 +74,20 @@ def _finish(returned: object) -> None:
 
 
 def triage(
-    sheet: Sheet, evidence: Evidence, *, graders: Collection[str], judge_failed: bool
+    checklist: Checklist, evidence: Evidence, *, graders: Collection[str], judge_failed: bool
 ) -> tuple[list[CheckResult], list[DeferredCheck]]:
     """The verdicts that are in, and the judged checks that are still worth paying for."""
-    results = [*sheet.results, *_leaked_secrets(evidence)]
+    results = [*checklist.results, *_leaked_secrets(evidence)]
     lost = any(r.mandatory and r.verdict in ("fail", "unknown") for r in results)
     spare = evidence.failure is not None or (lost and not judge_failed)
     for index, result in enumerate(results):
         if result.verdict == "pending" and (spare or "human" not in graders):
             results[index] = replace(result, verdict="not asked" if spare else "left out")
     if "judge" not in graders:
-        return [*results, *(check.unasked("left out") for check in sheet.deferred)], []
+        return [*results, *(check.unasked("left out") for check in checklist.deferred)], []
     if spare:
-        return [*results, *(check.unasked("not asked") for check in sheet.deferred)], []
-    return results, sheet.deferred
+        return [*results, *(check.unasked("not asked") for check in checklist.deferred)], []
+    return results, checklist.deferred
 
 
 def _leaked_secrets(evidence: Evidence) -> list[CheckResult]:

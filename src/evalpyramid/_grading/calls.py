@@ -6,8 +6,8 @@ from typing import Any, overload
 
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._grading import matching
+from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.finding import Finding, last_explanation
-from evalpyramid._grading.sheet import Sheet
 from evalpyramid._records.describe import counted, describe_call, shorten
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.values import Json, decode, fingerprint, is_missing
@@ -18,20 +18,20 @@ _NEVER = float("inf")
 class ToolCall:
     """One call of a tool."""
 
-    def __init__(self, record: Call, evidence: Evidence, sheet: Sheet) -> None:
+    def __init__(self, record: Call, evidence: Evidence, checklist: Checklist) -> None:
         self._record = record
         self._evidence = evidence
-        self._sheet = sheet
+        self._checklist = checklist
 
     @property
     def name(self) -> str:
-        self._sheet.note("tool log")
+        self._checklist.note("tool log")
         return self._record.name
 
     @property
     def arguments(self) -> dict[str, Any]:
         """By name, as the agent passed them."""
-        self._sheet.note("tool log")
+        self._checklist.note("tool log")
         arguments = decode(self._record.arguments)
         if not isinstance(arguments, dict):
             raise AssertionError(f"{self!r}: its arguments are not a JSON object")
@@ -40,18 +40,18 @@ class ToolCall:
     @property
     def result(self) -> Any:
         """What the agent got back; None if it got an error."""
-        self._sheet.note("tool log")
+        self._checklist.note("tool log")
         return decode(self._record.result)
 
     @property
     def error(self) -> str | None:
         """The error that the agent got, as "TimeoutError: ...", or None."""
-        self._sheet.note("tool log")
+        self._checklist.note("tool log")
         return self._record.error
 
     @property
     def seconds(self) -> float:
-        self._sheet.note("clock")
+        self._checklist.note("clock")
         if self._record.seconds is None:
             raise Unknown(f"how long {self._record.name} took was not recorded")
         return self._record.seconds
@@ -70,7 +70,7 @@ class ToolCall:
         return self._state_at(self._record.finished)
 
     def _state_at(self, tick: int | None) -> Any:
-        self._sheet.note("state")
+        self._checklist.note("state")
         return decode(self._evidence.state if tick is None else state_at(self._evidence, tick))
 
     def __repr__(self) -> str:
@@ -90,23 +90,27 @@ class Calls(Sequence[ToolCall]):
     """Calls in the order that they began. Empty is falsy, so a selection can be asserted."""
 
     def __init__(
-        self, records: list[Call], evidence: Evidence, sheet: Sheet, selection: tuple[str, ...] = ()
+        self,
+        records: list[Call],
+        evidence: Evidence,
+        checklist: Checklist,
+        selection: tuple[str, ...] = (),
     ) -> None:
         self._records = records
         self._evidence = evidence
-        self._sheet = sheet
+        self._checklist = checklist
         self._selection = selection
 
     def _select(self, records: list[Call], how: str) -> "Calls":
-        return Calls(records, self._evidence, self._sheet, (*self._selection, how))
+        return Calls(records, self._evidence, self._checklist, (*self._selection, how))
 
     def _read(self) -> list[Call]:
-        self._sheet.note("tool log")
+        self._checklist.note("tool log")
         return self._records
 
     def _asked_about(self, name: str) -> None:
         """A misspelt or unobserved name would make "never called" pass for ever."""
-        self._sheet.tools[name] = None
+        self._checklist.tools[name] = None
         evidence = self._evidence
         offered = [tool.name for tool in evidence.tools]
         if evidence.tool_log != "observed" or name in offered:
@@ -168,7 +172,7 @@ class Calls(Sequence[ToolCall]):
         `subset`: none but these.
         """
         finding = matching.match(expected, self._read(), mode, extra_arguments)
-        self._sheet.tools.update(dict.fromkeys(one.name for one in expected))
+        self._checklist.tools.update(dict.fromkeys(one.name for one in expected))
         return finding
 
     def loops(self, *, repeats: int = 3) -> Finding:
@@ -216,7 +220,7 @@ class Calls(Sequence[ToolCall]):
         return self._view(records[index])
 
     def _view(self, record: Call) -> ToolCall:
-        return ToolCall(record, self._evidence, self._sheet)
+        return ToolCall(record, self._evidence, self._checklist)
 
     def __iter__(self) -> Iterator[ToolCall]:
         return map(self._view, self._read())

@@ -26,7 +26,7 @@ class _Handoff(NamedTuple):
 class ConversationChecks(TrialView):
     def no_leaks(self) -> Finding:
         """Whether each `ep.say` marker stayed out of other users' replies and tool calls."""
-        self._sheet.note("reply")
+        self._checklist.note("reply")
         turns = self._evidence.turns
         planted = [(index, turn.marker) for index, turn in enumerate(turns) if turn.marker]
         if not planted:
@@ -158,7 +158,7 @@ class ConversationChecks(TrialView):
         return [_Handoff(call.turn, f"the call of {tool}", call.arguments) for call in calls]
 
     def _reported_handoffs(self, to: str | None) -> list[_Handoff]:
-        self._sheet.note("steps")
+        self._checklist.note("steps")
         steps = self._evidence.steps
         if all(step.kind == "model" for step in steps):
             raise Unknown(

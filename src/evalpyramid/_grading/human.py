@@ -33,10 +33,10 @@ class HumanChecks(TrialView):
         validate("advisory", advisory, SWITCH)
         if expect not in ("yes", "no"):
             raise Error(f"expect is {expect!r}, but it must be 'yes' or 'no'.")
-        name = self._sheet.unique(name or question)
+        name = self._checklist.unique(name or question)
         drawn = int(fingerprint([self._task, self.number, name]), 16) / 16**16 < sample
         shown = None if reference is None else as_text(encode_or_missing(reference))
-        self._sheet.add(
+        self._checklist.add(
             CheckResult(
                 name,
                 "pending" if drawn else "left out",

@@ -4,11 +4,11 @@ from typing import Any, Generic, TypeVar, cast
 
 from evalpyramid._errors import Error
 from evalpyramid._grading.account import AccountChecks
+from evalpyramid._grading.checklist import Failures, NamedCheck
 from evalpyramid._grading.conversation import ConversationChecks
 from evalpyramid._grading.human import HumanChecks
 from evalpyramid._grading.judging.checks import JudgedChecks
 from evalpyramid._grading.language import LanguageChecks
-from evalpyramid._grading.sheet import Failures, NamedCheck
 from evalpyramid._grading.structure import StructureChecks
 from evalpyramid._records.values import decode
 
@@ -33,7 +33,7 @@ class Trial(
     @property
     def state(self) -> State:
         """The environment's fields when the trial ended, or what its `snapshot()` returned."""
-        self._sheet.note("state")
+        self._checklist.note("state")
         if self._state is _UNREAD:
             self._state = decode(self._evidence.state)
         return cast(State, self._state)
@@ -41,7 +41,7 @@ class Trial(
     @property
     def initial_state(self) -> State:
         """The state before the agent began."""
-        self._sheet.note("state")
+        self._checklist.note("state")
         return cast(State, decode(self._evidence.initial_state))
 
     def check(
@@ -56,7 +56,9 @@ class Trial(
         kinds = fails_on if isinstance(fails_on, tuple) else (fails_on,)
         if kinds and not all(isinstance(k, type) and issubclass(k, Exception) for k in kinds):
             raise Error(f"fails_on is {fails_on!r}, but it takes classes, as fails_on=ValueError.")
-        return NamedCheck(self._sheet, name, mandatory=not advisory, always=always, fails_on=kinds)
+        return NamedCheck(
+            self._checklist, name, mandatory=not advisory, always=always, fails_on=kinds
+        )
 
     def __repr__(self) -> str:
         return f"<trial {self.number}>"

@@ -5,21 +5,21 @@ from typing import Any
 
 from evalpyramid._errors import Unknown
 from evalpyramid._grading.calls import Calls, state_at
+from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.finding import Finding
-from evalpyramid._grading.sheet import Sheet
 from evalpyramid._records.cases import Case
 from evalpyramid._records.evidence import Evidence, Step, total_cost, total_tokens
 from evalpyramid._records.values import decode, is_missing
 
 
-def _calls(evidence: Evidence, sheet: Sheet, turn: int | None = None) -> Calls:
-    sheet.note("tool log")
+def _calls(evidence: Evidence, checklist: Checklist, turn: int | None = None) -> Calls:
+    checklist.note("tool log")
     if evidence.tool_log == "missing":
         raise Unknown(evidence.why_no_tool_log)
     if turn is None:
-        return Calls(evidence.calls, evidence, sheet)
+        return Calls(evidence.calls, evidence, checklist)
     records = [call for call in evidence.calls if call.turn == turn]
-    return Calls(records, evidence, sheet, (f" in turn {turn + 1}",))
+    return Calls(records, evidence, checklist, (f" in turn {turn + 1}",))
 
 
 def _known(value: Any, reason: str) -> Any:
@@ -31,12 +31,12 @@ def _known(value: Any, reason: str) -> Any:
 class TurnView:
     """One message from a user, and what the agent did about it."""
 
-    def __init__(self, index: int, evidence: Evidence, sheet: Sheet) -> None:
+    def __init__(self, index: int, evidence: Evidence, checklist: Checklist) -> None:
         self.number = index + 1
         self._index = index
         self._turn = evidence.turns[index]
         self._evidence = evidence
-        self._sheet = sheet
+        self._checklist = checklist
 
     @property
     def user(self) -> str | None:
@@ -48,17 +48,17 @@ class TurnView:
 
     @property
     def reply(self) -> Any:
-        self._sheet.note("reply")
+        self._checklist.note("reply")
         return decode(self._turn.reply)
 
     @property
     def calls(self) -> Calls:
-        return _calls(self._evidence, self._sheet, self._index)
+        return _calls(self._evidence, self._checklist, self._index)
 
     @property
     def state(self) -> Any:
         """The state when this turn ended."""
-        self._sheet.note("state")
+        self._checklist.note("state")
         if self.number == len(self._evidence.turns):
             return decode(self._evidence.state)
         ticks = [call.finished or 0 for call in self._evidence.calls if call.turn <= self._index]
@@ -66,7 +66,7 @@ class TurnView:
 
     @property
     def seconds(self) -> float:
-        self._sheet.note("clock")
+        self._checklist.note("clock")
         return float(_known(self._turn.seconds, "how long the turn took was not recorded"))
 
     def __repr__(self) -> str:
@@ -95,7 +95,7 @@ class TrialView:
     def __init__(
         self,
         evidence: Evidence,
-        sheet: Sheet,
+        checklist: Checklist,
         *,
         task: str = "",
         number: int = 1,
@@ -104,7 +104,7 @@ class TrialView:
         model: str | None = None,
     ) -> None:
         self._evidence = evidence
-        self._sheet = sheet
+        self._checklist = checklist
         self._task = task
         self._model = model
         self._case = case or {}
@@ -124,28 +124,28 @@ class TrialView:
     @property
     def reply(self) -> Any:
         """What the agent returned on its last turn. It is a claim; the state is the fact."""
-        self._sheet.note("reply")
+        self._checklist.note("reply")
         return decode(self._evidence.reply)
 
     @property
     def calls(self) -> Calls:
-        return _calls(self._evidence, self._sheet)
+        return _calls(self._evidence, self._checklist)
 
     @property
     def turns(self) -> list[TurnView]:
         turns = _known(self._evidence.turns or None, "no turn was recorded")
-        return [TurnView(index, self._evidence, self._sheet) for index in range(len(turns))]
+        return [TurnView(index, self._evidence, self._checklist) for index in range(len(turns))]
 
     @property
     def steps(self) -> list[StepView]:
         """The agent's own account: streamed events and spans."""
-        self._sheet.note("steps")
+        self._checklist.note("steps")
         return [StepView(step) for step in self._evidence.steps]
 
     @property
     def log(self) -> str:
         """What the agent logged and printed."""
-        self._sheet.note("log")
+        self._checklist.note("log")
         return self._evidence.log
 
     @property
@@ -156,18 +156,18 @@ class TrialView:
     @property
     def seconds(self) -> float:
         """How long the agent took, without set-up or time in the queue."""
-        self._sheet.note("clock")
+        self._checklist.note("clock")
         return float(_known(self._evidence.seconds, "how long the trial took was not recorded"))
 
     @property
     def tokens(self) -> int:
-        self._sheet.note("usage")
+        self._checklist.note("usage")
         reason = "the agent's tokens were not counted; wrap its client in ep.meter()"
         return int(_known(total_tokens(self._evidence.agent_usage), reason))
 
     @property
     def cost_usd(self) -> float:
-        self._sheet.note("usage")
+        self._checklist.note("usage")
         reason = "the agent's cost is not known; use ep.meter(), and set prices for its model"
         return float(_known(total_cost(self._evidence.agent_usage), reason))
 
@@ -180,7 +180,7 @@ class TrialView:
     @property
     def answered(self) -> Finding:
         """Whether the agent reached a final answer, and did not run into a limit."""
-        self._sheet.note("reply")
+        self._checklist.note("reply")
         if self.ended not in ("answered", "user stopped"):
             return Finding(False, f"there was no final answer: {self.ended}")
         if is_missing(self._evidence.reply) or str(self.reply or "").strip():

@@ -4,9 +4,9 @@ from typing import Any
 
 import pytest
 
-from evalpyramid._engine.inline import InlineSheet
+from evalpyramid._engine.inline import InlineChecklist
 from evalpyramid._errors import TrialError
-from evalpyramid._grading.sheet import Sheet, ends_session
+from evalpyramid._grading.checklist import Checklist, ends_session
 from evalpyramid._grading.trial import Trial
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._running.job import Job
@@ -22,11 +22,11 @@ class StoredRuns:
         self._number = 1
         self._parts: list[Evidence] = []
         self._asked = 0
-        self._sheet = InlineSheet(settings, item.function)
+        self._checklist = InlineChecklist(settings, item.function)
 
-    def run_body(self, number: int, evidence: Evidence) -> Sheet:
+    def run_body(self, number: int, evidence: Evidence) -> Checklist:
         self._number, self._parts, self._asked = number, evidence.parts, 0
-        self._sheet = sheet = InlineSheet(self.settings, self._item.function)
+        self._checklist = checklist = InlineChecklist(self.settings, self._item.function)
         if not evidence.turns:
             # It never called ep.run, so whatever it tests, it would run for real.
             raise TrialError("It does not use ep.run, so it has no evidence.", who="grader")
@@ -35,13 +35,13 @@ class StoredRuns:
         except BaseException as error:
             if ends_session(error):
                 raise
-            sheet.close(error)
+            checklist.close(error)
         else:
-            sheet.close(None)
-        return sheet
+            checklist.close(None)
+        return checklist
 
     def recall(self, job: Job) -> Evidence:
-        self._sheet.watch.stop()
+        self._checklist.watch.stop()
         self._asked += 1
         if self._asked > len(self._parts):
             raise TrialError("The stored trial has no evidence of this agent run.", who="grader")
@@ -50,5 +50,5 @@ class StoredRuns:
         return self._parts[self._asked - 1]
 
     def keep(self, evidence: Evidence) -> Trial[Any]:
-        self._sheet.watch.start()
-        return Trial(evidence, self._sheet, task=self._task, number=self._number)
+        self._checklist.watch.start()
+        return Trial(evidence, self._checklist, task=self._task, number=self._number)

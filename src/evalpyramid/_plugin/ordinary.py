@@ -6,7 +6,7 @@ import pytest
 
 from evalpyramid._engine.agenda import Work
 from evalpyramid._engine.conductor import Conductor
-from evalpyramid._engine.inline import InlineSheet
+from evalpyramid._engine.inline import InlineChecklist
 from evalpyramid._engine.tasks import trial_seed
 from evalpyramid._errors import StopRun, TrialError
 from evalpyramid._grading.trial import Trial
@@ -29,7 +29,7 @@ class OrdinaryTrial:
         self.settings = settings
         self._conductor = conductor
         self._record = planned.task.record
-        self._sheet = InlineSheet(settings, item.function)
+        self._checklist = InlineChecklist(settings, item.function)
         self._parts: list[Evidence] = []
         self._started = 0
         self._stored = conductor.store.trials.find(conductor.run, self._record.id, planned.number)
@@ -40,7 +40,7 @@ class OrdinaryTrial:
         conductor.hand_over([])
 
     def recall(self, job: Job) -> Evidence | None:
-        self._sheet.watch.stop()
+        self._checklist.watch.stop()
         self._started += 1
         if self._stored and self._started <= len(self._stored.evidence.parts):
             return self._stored.evidence.parts[self._started - 1]
@@ -66,26 +66,26 @@ class OrdinaryTrial:
             self._conductor.engine.pay_for(evidence)
             evidence = self._conductor.store.trials.as_stored(evidence)
             self._parts.append(evidence)
-        self._sheet.watch.start()
-        return Trial(evidence, self._sheet, task=self._record.id, number=self.planned.number)
+        self._checklist.watch.start()
+        return Trial(evidence, self._checklist, task=self._record.id, number=self.planned.number)
 
     @property
     def has_evidence(self) -> bool:
         return bool(self._parts or self._stored)
 
     def abandon(self) -> None:
-        self._sheet.watch.stop()
-        self._sheet.collected = False
+        self._checklist.watch.stop()
+        self._checklist.collected = False
 
     def finish(self, error: BaseException | None, progress: Progress) -> Grade | None:
         """Store and grade the trial. None if the run stopped before it had a grade."""
         conductor, number = self._conductor, self.planned.number
-        self._sheet.watch.stop()
+        self._checklist.watch.stop()
         if isinstance(error, StopRun) or (self.settings.regrade and not self._stored):
             self.abandon()
             return None
         ours = isinstance(error, TrialError) and error.who != "grader"
-        self._sheet.close(None if ours else error)
+        self._checklist.close(None if ours else error)
         self.abandon()
         trial = self._stored
         if trial is None:
@@ -98,6 +98,6 @@ class OrdinaryTrial:
             return None
         if trial.grade and trial.grade.erred != "provider":
             return trial.grade  # rerunning a failure never replaces it
-        conductor.engine.hear(Work(self.planned.task, number), trial, self._sheet)
+        conductor.engine.hear(Work(self.planned.task, number), trial, self._checklist)
         conductor.work_until(lambda: (self._record.id, number) in progress.grades)
         return progress.grades.pop((self._record.id, number), None)

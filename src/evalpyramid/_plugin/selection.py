@@ -10,7 +10,6 @@ from typing import Any
 
 import pytest
 
-from evalpyramid._engine import fingerprints
 from evalpyramid._engine.declaration import Declaration
 from evalpyramid._engine.prototype import Prototype
 from evalpyramid._engine.relatives import Relatives
@@ -18,6 +17,7 @@ from evalpyramid._engine.standing import STANDING_OPTIONS, Standing
 from evalpyramid._engine.sweep import ToolNames
 from evalpyramid._engine.tasks import Task
 from evalpyramid._errors import Error, choices
+from evalpyramid._introspection import fingerprints
 from evalpyramid._plugin import MARK
 from evalpyramid._plugin.task import DECLARATION
 from evalpyramid._records.runs import RunRecord, TaskRecord

@@ -114,9 +114,9 @@ class JudgedChecks(TrialView):
         # A ready question's name states its usual requirement, so it would misname the opposite.
         usual_name = question.name if form.expect == question.expect else None
         metered = (use.model for use in self._evidence.agent_usage)
-        self._sheet.defer(
+        self._checklist.defer(
             JudgedCheck(
-                self._sheet.unique(options.get("name") or usual_name or question.text),
+                self._checklist.unique(options.get("name") or usual_name or question.text),
                 question.text,
                 form,
                 material,

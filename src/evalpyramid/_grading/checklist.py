@@ -38,7 +38,7 @@ class DeferredCheck(Protocol):
     def unasked(self, verdict: Verdict) -> CheckResult: ...
 
 
-class Sheet:
+class Checklist:
     def __init__(self, body: Callable[..., Any] | None = None) -> None:
         self.results: list[CheckResult] = []
         self.deferred: list[DeferredCheck] = []
@@ -96,21 +96,27 @@ class NamedCheck:
     """`with trial.check(...)`. A failure inside is recorded, and the body goes on."""
 
     def __init__(
-        self, sheet: Sheet, name: str, *, mandatory: bool, always: bool, fails_on: Failures = ()
+        self,
+        checklist: Checklist,
+        name: str,
+        *,
+        mandatory: bool,
+        always: bool,
+        fails_on: Failures = (),
     ) -> None:
         self._fails_on = fails_on
-        self._sheet = sheet
+        self._checklist = checklist
         self._name = name
         self._mandatory = mandatory
         self._always = always
 
     def __enter__(self) -> None:
-        sheet = self._sheet
-        sheet.watch.stop()
-        self._name = sheet.unique(self._name)
-        self._outer = sheet.reads, sheet.tools
-        sheet.reads, sheet.tools = {}, {}
-        sheet.depth += 1
+        checklist = self._checklist
+        checklist.watch.stop()
+        self._name = checklist.unique(self._name)
+        self._outer = checklist.reads, checklist.tools
+        checklist.reads, checklist.tools = {}, {}
+        checklist.depth += 1
         last_explanation.set(str)
 
     def __exit__(
@@ -121,19 +127,24 @@ class NamedCheck:
     ) -> bool:
         if error is not None and ends_session(error):
             return False
-        sheet = self._sheet
-        sheet.depth -= 1
+        checklist = self._checklist
+        checklist.depth -= 1
         # A check that reads nothing itself works on what the body read before it.
-        sheet.reads, sheet.tools = sheet.reads or self._outer[0], sheet.tools or self._outer[1]
+        checklist.reads, checklist.tools = (
+            checklist.reads or self._outer[0],
+            checklist.tools or self._outer[1],
+        )
         if isinstance(error, self._fails_on) and not isinstance(error, Error):
             error = AssertionError(f"{type(error).__name__}: {error}").with_traceback(trace)
         try:
-            sheet.record(self._name, error, mandatory=self._mandatory, always=self._always)
+            checklist.record(self._name, error, mandatory=self._mandatory, always=self._always)
         finally:
-            sheet.reads, sheet.tools = self._outer
+            checklist.reads, checklist.tools = self._outer
         last_explanation.set(str)
-        if not (self._mandatory or sheet.depth or any(one.mandatory for one in sheet.results)):
-            sheet.watch.start()
+        if not (
+            self._mandatory or checklist.depth or any(one.mandatory for one in checklist.results)
+        ):
+            checklist.watch.start()
         return True
 
 

@@ -3,18 +3,20 @@
 import ast
 import contextlib
 import functools
+import hashlib
 import inspect
+import os
 import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from evalpyramid._engine.project import file_fingerprint, task_decorator
 from evalpyramid._errors import Error
 from evalpyramid._records.values import Json, Unstorable, encode, fingerprint
 
 _DEPTH = 4
+_LARGEST_READ = 4_000_000
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 # What in a task's decorator can shape the agent or its environment unseen, as in `make("prompt")`.
 _SHAPING_OPTIONS = ("agent", "env")
@@ -98,3 +100,45 @@ def _origin(code: Any) -> list[str | None]:
     except (TypeError, OSError):
         return [code.__qualname__]
     return [code.__qualname__, file_fingerprint(path)]
+
+
+def is_test_module(name: str) -> bool:
+    stem, extension = os.path.splitext(os.path.basename(name))
+    return extension == ".py" and (stem.startswith("test_") or stem.endswith("_test"))
+
+
+def file_fingerprint(path: Path) -> str | None:
+    """None if there is no such file. A test module's leaves out its tasks, which have their own."""
+    try:
+        status = path.stat()
+        if not path.is_file():
+            return None
+        if status.st_size > _LARGEST_READ:
+            return f"{status.st_size}@{status.st_mtime_ns}"
+        return _content_fingerprint(path.read_bytes(), is_test_module(path.name))
+    except OSError:
+        return None
+
+
+@functools.lru_cache(maxsize=16)
+def _content_fingerprint(content: bytes, holds_tests: bool) -> str:
+    if holds_tests and b"task(" in content:
+        try:
+            content = ast.dump(_WithoutTasks().visit(ast.parse(content))).encode()
+        except (SyntaxError, ValueError, RecursionError):
+            content += b"?"
+    # As git names a blob, so that committing a file does not change its fingerprint.
+    blob = b"blob %d\0" % len(content) + content
+    return hashlib.sha1(blob, usedforsecurity=False).hexdigest()[:16]
+
+
+def task_decorator(function: ast.AST) -> ast.Call | None:
+    for decorator in getattr(function, "decorator_list", ()):
+        if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).split(".")[-1] == "task":
+            return decorator
+    return None
+
+
+class _WithoutTasks(ast.NodeTransformer):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
+        return None if node.name.startswith("test") and task_decorator(node) else node

@@ -1,0 +1,1 @@
+"""Reading users' functions: their source, what they reach, and their fingerprints."""
