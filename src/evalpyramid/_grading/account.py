@@ -9,9 +9,8 @@ from evalpyramid._grading.finding import Finding
 from evalpyramid._grading.matching import maximum_matching
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, describe_call
-from evalpyramid._records.evidence import Call, Evidence
-from evalpyramid._records.transcripts.entries import NO_ARGUMENTS, NO_RESULT
-from evalpyramid._records.transcripts.loose import unpacked
+from evalpyramid._records.evidence import NO_ARGUMENTS, NO_RESULT, Call, Evidence
+from evalpyramid._records.loose import unpacked
 from evalpyramid._records.values import Json, as_text, is_missing, plain
 
 _LISTED = 5

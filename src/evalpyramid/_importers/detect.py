@@ -21,7 +21,7 @@ from evalpyramid._importers.formats import (
 from evalpyramid._importers.found import Found, Record, Source
 from evalpyramid._importers.outcome_column import OUTCOME
 from evalpyramid._records.cases import column_key
-from evalpyramid._records.transcripts.loose import first, mappings
+from evalpyramid._records.loose import first, mappings
 from evalpyramid._records.values import Json
 
 

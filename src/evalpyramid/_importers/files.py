@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from evalpyramid._errors import Error
-from evalpyramid._records.transcripts.loose import MAX_DEPTH, nests_too_deep
+from evalpyramid._records.loose import MAX_DEPTH, nests_too_deep
 from evalpyramid._records.values import Json
 
 MEGABYTE = 2**20

@@ -15,8 +15,8 @@ from evalpyramid._importers.literals import WIDTH, literal
 from evalpyramid._importers.scrubbing import Scrubber
 from evalpyramid._records.describe import describe_call, printable, shorten
 from evalpyramid._records.evidence import Call, Evidence
+from evalpyramid._records.loose import mappings
 from evalpyramid._records.runs import RunRecord, TaskRecord, TrialRecord
-from evalpyramid._records.transcripts.loose import mappings
 from evalpyramid._records.values import Json, as_text, encode, is_missing, plain
 from evalpyramid._store.store import Store
 

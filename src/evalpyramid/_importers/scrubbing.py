@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from evalpyramid._records.cases import column_key
+from evalpyramid._records.loose import unpacked
 from evalpyramid._records.secrets import REDACTED, Redactor
-from evalpyramid._records.transcripts.loose import unpacked
 from evalpyramid._records.values import Json
 
 _STAND_INS: dict[str, Callable[[int], str]] = {

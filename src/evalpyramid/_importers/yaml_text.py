@@ -7,7 +7,7 @@ from typing import Any
 
 from evalpyramid._errors import Error, require
 from evalpyramid._importers.files import read_text, too_deep, whole_characters
-from evalpyramid._records.transcripts.loose import MAX_DEPTH
+from evalpyramid._records.loose import MAX_DEPTH
 from evalpyramid._records.values import Json
 
 MAX_ALIAS_GROWTH = 20  # values for each character of the file, once aliases are expanded

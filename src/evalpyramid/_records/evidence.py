@@ -9,6 +9,9 @@ Who: TypeAlias = Literal["agent", "environment", "grader", "judge", "simulated u
 StepKind: TypeAlias = Literal["thought", "message", "tool_call", "tool_result", "model", "handoff"]
 
 NO_REPLY = missing("the agent gave no reply")
+NO_ARGUMENTS = missing("the record does not have this call's arguments")
+NO_RESULT = missing("the record does not have this call's result")
+NO_MESSAGE = missing("the record does not have the user's message")
 NO_STATE = missing("no state was recorded")
 
 

@@ -19,7 +19,7 @@ from evalpyramid._records.values import Json, as_text, encode_or_missing
 from evalpyramid._running.live import LiveTrial, current_trial
 
 if TYPE_CHECKING:
-    from evalpyramid._records.spans import Span
+    from evalpyramid._traces import Span
 
 _wrapping = threading.Lock()
 _reading = threading.Lock()
@@ -57,7 +57,7 @@ def _is_the_agents(live: LiveTrial) -> bool:
 
 def report_spans(live: LiveTrial, usage_before: int) -> None:
     """Add this turn's spans to the account. `usage_before` is its length when the turn began."""
-    from evalpyramid._records.spans import read_spans
+    from evalpyramid._traces import read_spans
 
     account = live.account
     with _reading:  # the deadline may come while the turn's end is being read
@@ -82,7 +82,7 @@ def report_spans(live: LiveTrial, usage_before: int) -> None:
 
 
 def _convert(span: Any) -> "Span":
-    from evalpyramid._records.spans import Span, SpanEvent
+    from evalpyramid._traces import Span, SpanEvent
 
     failed = span.status.status_code.name == "ERROR"
     return Span(
@@ -105,7 +105,7 @@ def _attributes(holder: Any) -> dict[str, Json]:
 
 def _with_all_passed(step: Step, spans: Sequence["Span"], origin: int) -> Step:
     """A handoff passes on all that the next agent's model is first sent, not one message of it."""
-    from evalpyramid._records.spans.content import messages_in, with_events
+    from evalpyramid._traces.spans.content import messages_in, with_events
 
     if step.kind != "handoff":
         return step

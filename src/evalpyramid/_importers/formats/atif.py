@@ -4,12 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from evalpyramid._importers.found import Found, Record, Source, first_message, kept
+from evalpyramid._records.loose import first, mapping, mappings, name, nanoseconds
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.transcripts import parts
-from evalpyramid._records.transcripts.entries import Entry, to_evidence
-from evalpyramid._records.transcripts.loose import first, mapping, mappings, name, nanoseconds
-from evalpyramid._records.transcripts.messages import read_message
-from evalpyramid._records.transcripts.usage import read_tools, read_usage
+from evalpyramid._traces import Entry, parts, read_message, read_tools, read_usage, to_evidence
 
 NAME = "ATIF trajectory"
 

@@ -11,12 +11,17 @@ from evalpyramid._importers.outcome_column import OUTCOME, choose_outcome, recor
 from evalpyramid._importers.scores import check_named, grade_by_score
 from evalpyramid._records.cases import column_key
 from evalpyramid._records.describe import counted
+from evalpyramid._records.loose import first, items, mapping, name, unpacked
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.transcripts.entries import Entry, to_evidence
-from evalpyramid._records.transcripts.loose import first, items, mapping, name, unpacked
-from evalpyramid._records.transcripts.messages import is_message, read_request, read_response
-from evalpyramid._records.transcripts.usage import read_tools
 from evalpyramid._records.values import Json
+from evalpyramid._traces import (
+    Entry,
+    is_message,
+    read_request,
+    read_response,
+    read_tools,
+    to_evidence,
+)
 
 NAME = "chat messages"
 

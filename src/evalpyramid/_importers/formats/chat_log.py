@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from evalpyramid._importers.found import Record
-from evalpyramid._records.transcripts.entries import Entry
+from evalpyramid._traces import Entry
 
 
 @dataclass

@@ -11,12 +11,10 @@ from evalpyramid._importers import files
 from evalpyramid._importers.found import Found, Record, Source, kept
 from evalpyramid._importers.scores import check_named, grade_by_score
 from evalpyramid._records.evidence import Evidence, Failure, Usage
+from evalpyramid._records.loose import amount, count, items, mapping, mappings, name
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.transcripts.entries import Entry, to_evidence
-from evalpyramid._records.transcripts.loose import amount, count, items, mapping, mappings, name
-from evalpyramid._records.transcripts.messages import read_messages
-from evalpyramid._records.transcripts.usage import read_tools, read_usage
 from evalpyramid._records.values import Json, encode
+from evalpyramid._traces import Entry, read_messages, read_tools, read_usage, to_evidence
 
 NAME = "Inspect log"
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from evalpyramid._importers.formats import otlp, traces
 from evalpyramid._importers.found import Found, Record, Source
-from evalpyramid._records.spans import Span, SpanEvent
-from evalpyramid._records.transcripts.loose import count, first, mappings, name
+from evalpyramid._records.loose import count, first, mappings, name
+from evalpyramid._traces import Span, SpanEvent
 
 NAME = "Jaeger trace"
 

@@ -7,8 +7,7 @@ from dataclasses import replace
 from evalpyramid._importers.formats import otlp, traces
 from evalpyramid._importers.found import Found, Record, Source, kept
 from evalpyramid._importers.scores import check_named, grade_by_score
-from evalpyramid._records.spans import Span, names
-from evalpyramid._records.transcripts.loose import (
+from evalpyramid._records.loose import (
     count,
     first,
     mapping,
@@ -18,6 +17,8 @@ from evalpyramid._records.transcripts.loose import (
     unpacked,
 )
 from evalpyramid._records.values import Json
+from evalpyramid._traces import Span
+from evalpyramid._traces.spans import names
 
 NAME = "Langfuse export"
 

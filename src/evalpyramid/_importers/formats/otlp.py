@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from evalpyramid._importers.formats import traces
 from evalpyramid._importers.found import Found, Record, Source
-from evalpyramid._records.spans import Span, SpanEvent
-from evalpyramid._records.transcripts.loose import first, items, mapping, mappings, name
+from evalpyramid._records.loose import first, items, mapping, mappings, name
 from evalpyramid._records.values import Json
+from evalpyramid._traces import Span, SpanEvent
 
 NAME = "OTLP spans"
 

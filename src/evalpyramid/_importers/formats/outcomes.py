@@ -13,12 +13,11 @@ from evalpyramid._importers.outcome_column import OUTCOME, choose_outcome, recor
 from evalpyramid._importers.tables import Row, Table, read_table
 from evalpyramid._importers.workbooks import Unreadable
 from evalpyramid._records.describe import counted
-from evalpyramid._records.evidence import Evidence, Turn, Usage
+from evalpyramid._records.evidence import NO_MESSAGE, Evidence, Turn, Usage
+from evalpyramid._records.loose import amount, mappings, unpacked
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.transcripts import parts
-from evalpyramid._records.transcripts.entries import NO_MESSAGE, to_evidence
-from evalpyramid._records.transcripts.loose import amount, mappings, unpacked
 from evalpyramid._records.values import encode, missing
+from evalpyramid._traces import parts, to_evidence
 
 NAME = "table of outcomes"
 

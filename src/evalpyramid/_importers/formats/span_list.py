@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evalpyramid._importers.formats import otlp, traces
 from evalpyramid._importers.found import Found, Record, Source
-from evalpyramid._records.transcripts.loose import mapping
+from evalpyramid._records.loose import mapping
 
 NAME = "list of spans"
 

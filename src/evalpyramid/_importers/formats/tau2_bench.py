@@ -7,11 +7,10 @@ from evalpyramid._importers.files import read_documents
 from evalpyramid._importers.formats.tau_bench import actions, conversation, reward_passes
 from evalpyramid._importers.found import Found, Record, Source, grade, kept
 from evalpyramid._records.evidence import Evidence, Failure, Usage, Who
+from evalpyramid._records.loose import amount, count, mapping, mappings, name
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.transcripts.loose import amount, count, mapping, mappings, name
-from evalpyramid._records.transcripts.messages import read_messages
-from evalpyramid._records.transcripts.usage import read_usage
 from evalpyramid._records.values import Json
+from evalpyramid._traces import read_messages, read_usage
 
 NAME = "tau2-bench results"
 

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from evalpyramid._importers.found import Found, Record, Source, grade, kept
 from evalpyramid._records.evidence import Evidence, Failure
+from evalpyramid._records.loose import first, mapping, mappings, name, unpacked
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.transcripts.entries import Entry, to_evidence
-from evalpyramid._records.transcripts.loose import first, mapping, mappings, name, unpacked
-from evalpyramid._records.transcripts.messages import read_messages
 from evalpyramid._records.values import Json, encode
+from evalpyramid._traces import Entry, read_messages, to_evidence
 
 NAME = "tau-bench results"
 

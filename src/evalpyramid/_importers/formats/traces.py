@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from evalpyramid._errors import Error
 from evalpyramid._importers.found import Found, Source, first_message, grade
 from evalpyramid._records.describe import counted
+from evalpyramid._records.loose import name, nanoseconds
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.spans import Span, read_spans
-from evalpyramid._records.transcripts.loose import name, nanoseconds
 from evalpyramid._records.values import Json
+from evalpyramid._traces import Span, read_spans
 
 
 def new_span(

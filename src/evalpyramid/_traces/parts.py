@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Iterator
 
-from evalpyramid._records.transcripts.entries import NO_RESULT, Entry, Kind, arguments
-from evalpyramid._records.transcripts.loose import first, items, mapping, mappings, name
+from evalpyramid._records.evidence import NO_RESULT
+from evalpyramid._records.loose import first, items, mapping, mappings, name
 from evalpyramid._records.values import Json
+from evalpyramid._traces.entries import Entry, Kind, arguments
 
 Part = dict[str, Json]
 

@@ -1,16 +1,12 @@
-"""What one span says: its messages, its tool call, its token counts."""
+"""A span, in no exporter's format, and what it says: its messages, tool call and token counts."""
 
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from evalpyramid._records.evidence import ToolSpec, Usage
-from evalpyramid._records.spans import names
-from evalpyramid._records.spans.span import Span, SpanEvent
-from evalpyramid._records.transcripts import parts
-from evalpyramid._records.transcripts.entries import NO_RESULT, Entry, arguments
-from evalpyramid._records.transcripts.loose import (
+from evalpyramid._records.evidence import NO_RESULT, ToolSpec, Usage
+from evalpyramid._records.loose import (
     amount,
     count,
     first,
@@ -20,15 +16,42 @@ from evalpyramid._records.transcripts.loose import (
     name,
     unpacked,
 )
-from evalpyramid._records.transcripts.messages import (
+from evalpyramid._records.values import Json
+from evalpyramid._traces import parts
+from evalpyramid._traces.entries import Entry, arguments
+from evalpyramid._traces.messages import (
     is_message,
     read_message,
     read_messages,
     read_request,
     read_response,
+    read_tools,
 )
-from evalpyramid._records.transcripts.usage import read_tools
-from evalpyramid._records.values import Json
+from evalpyramid._traces.spans import names
+
+
+@dataclass
+class SpanEvent:
+    """Something that a span logged on its way."""
+
+    name: str
+    attributes: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass
+class Span:
+    """One timed operation of a trace."""
+
+    id: str
+    parent: str | None
+    trace: str
+    name: str
+    start: int  # nanoseconds since 1970
+    end: int
+    attributes: dict[str, Json] = field(default_factory=dict)  # under flat, dotted names
+    events: list[SpanEvent] = field(default_factory=list)
+    error: str | None = None  # the status message of a span that failed; it may be empty
+
 
 _DUMP = re.compile(r"\s*([{\[<]|[A-Za-z_.]+\(|\w+=|None$|null$)")  # cut JSON, or a repr
 _QUESTIONS = ("input", "query", "question", "message", "prompt", "task", "inputs")

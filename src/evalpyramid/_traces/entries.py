@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evalpyramid._records.evidence import (
+    NO_ARGUMENTS,
+    NO_MESSAGE,
     NO_REPLY,
+    NO_RESULT,
     Call,
     Evidence,
     Step,
@@ -14,18 +17,16 @@ from evalpyramid._records.evidence import (
     Turn,
     Usage,
 )
-from evalpyramid._records.transcripts.loose import unpacked
-from evalpyramid._records.values import Json, as_text, encode_or_missing, is_missing, missing
+from evalpyramid._records.loose import unpacked
+from evalpyramid._records.values import Json, as_text, encode_or_missing, is_missing
 
 Kind = Literal["system", "user", "assistant", "thought", "request", "result", "model", "handoff"]
-
-NO_ARGUMENTS = missing("the record does not have this call's arguments")
-NO_RESULT = missing("the record does not have this call's result")
-NO_MESSAGE = missing("the record does not have the user's message")
 
 
 @dataclass
 class Entry:
+    """One thing that was said or done, in no provider's dialect."""
+
     kind: Kind
     content: Json = None  # text, a request's arguments, or a result; not yet encoded
     name: str | None = None  # the tool, the model, or the agent that is handed to
@@ -93,6 +94,8 @@ def _stored(value: Json) -> Json:
 
 
 class _Builder:
+    """Evidence that grows an entry at a time."""
+
     def __init__(self, pairs: dict[int, int]) -> None:
         self._evidence = Evidence(turns=[Turn(NO_MESSAGE)], tool_log="reported")
         self._pairs = pairs
@@ -104,7 +107,7 @@ class _Builder:
     def add(self, index: int, entry: Entry) -> None:
         if entry.kind in ("system", "user"):
             if not entry.inner:
-                self._hear(entry)
+                self._add_prompt(entry)
         elif entry.kind == "model":
             self._evidence.usage.append(entry.usage or Usage(entry.name))
             if entry.at is not None:
@@ -112,9 +115,9 @@ class _Builder:
         elif entry.kind in ("thought", "handoff"):
             self._step(entry.kind, entry, _stored(entry.content))
         else:
-            self._act(index, entry)
+            self._add_action(index, entry)
 
-    def _hear(self, entry: Entry) -> None:
+    def _add_prompt(self, entry: Entry) -> None:
         turns, content = self._evidence.turns, _stored(entry.content)
         if entry.kind == "system":
             self._system.append(as_text(content))
@@ -128,7 +131,7 @@ class _Builder:
             turns[-1].message = f"{as_text(turns[-1].message)}\n\n{as_text(content)}"
         self._acted, self._said = False, None
 
-    def _act(self, index: int, entry: Entry) -> None:
+    def _add_action(self, index: int, entry: Entry) -> None:
         content, said = _stored(entry.content), None
         turn = len(self._evidence.turns) - 1
         if entry.kind == "assistant":

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from evalpyramid._records.spans import content, names
-from evalpyramid._records.spans.span import Span
-from evalpyramid._records.transcripts.loose import first, name
+from evalpyramid._records.loose import first, name
+from evalpyramid._traces.spans import content, names
+from evalpyramid._traces.spans.content import Span
 
 Role = Literal["model", "tool", "agent", "judging", "other"]
 
@@ -16,6 +16,8 @@ MAX_ANCESTORS = 1000
 
 @dataclass(eq=False)
 class Node:
+    """A span with its role and its place in the trace."""
+
     span: Span
     role: Role
     parent: "Node | None" = None
@@ -59,6 +61,8 @@ def _role(span: Span) -> Role:
 
 
 class Tree:
+    """One trace's spans, with each model request and tool call counted once."""
+
     def __init__(self, spans: Iterable[Span]) -> None:
         complete = map(content.with_events, spans)
         ordered = sorted(complete, key=lambda span: (span.start, -span.end))

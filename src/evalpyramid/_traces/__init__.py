@@ -1,0 +1,33 @@
+"""What another program recorded of an agent, as evidence: chat messages, and spans.
+
+Messages in any provider's dialect become a flat list of entries, and entries become evidence. Spans
+hold such messages too. A run that has neither never imports this package.
+"""
+
+from evalpyramid._traces.entries import Entry, to_evidence
+from evalpyramid._traces.messages import (
+    is_message,
+    read_message,
+    read_messages,
+    read_request,
+    read_response,
+    read_tools,
+    read_usage,
+)
+from evalpyramid._traces.spans.content import Span, SpanEvent
+from evalpyramid._traces.spans.reader import read_spans
+
+__all__ = [
+    "Entry",
+    "Span",
+    "SpanEvent",
+    "is_message",
+    "read_message",
+    "read_messages",
+    "read_request",
+    "read_response",
+    "read_spans",
+    "read_tools",
+    "read_usage",
+    "to_evidence",
+]

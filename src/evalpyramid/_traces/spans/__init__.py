@@ -1,0 +1,1 @@
+"""OpenTelemetry spans as reported evidence, whether they come from a file or from a live agent."""
