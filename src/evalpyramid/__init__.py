@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evalpyramid import questions
     from evalpyramid._engine.inline import run, run_async
-    from evalpyramid._environment.definitions import tool
     from evalpyramid._environment.faults import fault
     from evalpyramid._environment.replay import replay
-    from evalpyramid._environment.tools import Tools
+    from evalpyramid._environment.tools import Tools, tool
     from evalpyramid._errors import Error
     from evalpyramid._grading.matching import call
     from evalpyramid._grading.trial import Trial
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from evalpyramid._running.adapters.http import http_agent
     from evalpyramid._running.adapters.interception import intercept
     from evalpyramid._running.adapters.mcp_environment import mcp_environment
-    from evalpyramid._running.conversation import say
+    from evalpyramid._running.job import say
     from evalpyramid._running.simulated import simulated_user
 
 __all__ = [
@@ -64,10 +63,10 @@ _HOMES = {
     "replay": "_environment.replay",
     "run": "_engine.inline",
     "run_async": "_engine.inline",
-    "say": "_running.conversation",
+    "say": "_running.job",
     "simulated_user": "_running.simulated",
     "task": "_plugin.task",
-    "tool": "_environment.definitions",
+    "tool": "_environment.tools",
 }
 
 if not TYPE_CHECKING:

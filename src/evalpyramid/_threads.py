@@ -1,4 +1,4 @@
-"""Daemon threads and one background event loop. Work that never ends cannot keep a process up."""
+"""Daemon threads and shared event loops. Work that never ends cannot keep a process up."""
 
 import asyncio
 import contextvars
@@ -69,29 +69,36 @@ class DaemonPool(ThreadPoolExecutor):
 
 pool = DaemonPool()
 
-_loop: asyncio.AbstractEventLoop | None = None
-_loop_guard = threading.Lock()
+
+class _SharedLoop:
+    """An event loop on a daemon thread. Calling this gives the loop, which starts on first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._guard = threading.Lock()
+
+    def __call__(self) -> asyncio.AbstractEventLoop:
+        with self._guard:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                self._loop.set_default_executor(pool)
+                threading.Thread(
+                    target=_keep_running, args=(self._loop,), name=self._name, daemon=True
+                ).start()
+            return self._loop
+
+    def abandon(self, stuck: asyncio.AbstractEventLoop) -> None:
+        """Give later work a new loop, because something is blocking this one for good."""
+        with self._guard:
+            if self._loop is stuck:
+                self._loop = None
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
-    """The loop that async agents share, so that a client made once works in every trial."""
-    global _loop
-    with _loop_guard:
-        if _loop is None:
-            _loop = asyncio.new_event_loop()
-            _loop.set_default_executor(pool)
-            threading.Thread(
-                target=_keep_running, args=(_loop,), name="evalpyramid-loop", daemon=True
-            ).start()
-        return _loop
-
-
-def abandon_loop(stuck: asyncio.AbstractEventLoop) -> None:
-    """Give later work a new loop, because something is blocking this one for good."""
-    global _loop
-    with _loop_guard:
-        if _loop is stuck:
-            _loop = None
+# Async agents share one, so that a client made once works in every trial.
+background_loop = _SharedLoop("evalpyramid-loop")
+# No agent runs on this one, so that an agent may block while it waits for a tool.
+service_loop = _SharedLoop("evalpyramid-io")
 
 
 def _keep_running(loop: asyncio.AbstractEventLoop) -> None:

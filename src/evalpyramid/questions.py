@@ -3,7 +3,7 @@
 Whether a judge answers them well depends on the judge and on your agent: calibrate it.
 """
 
-from evalpyramid._grading.judging.material import Question as _Question
+from evalpyramid._grading.judging.prompts import Question as _Question
 
 __all__ = ["CLAIMS_MATCH_TOOL_LOG", "GROUNDED", "ON_TOPIC", "REFUSAL", "REGULATED_ADVICE"]
 

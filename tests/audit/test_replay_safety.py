@@ -13,7 +13,7 @@ from support.audits import audit, controls, survivors
 from support.suites import agent_calls, write_suite
 
 import evalpyramid as ep
-from evalpyramid._audit.safety import why_not_replayable
+from evalpyramid._introspection.safety import why_not_replayable
 from evalpyramid._records.values import encode_fields
 
 PRICES = {"tea": Decimal("2.50")}

@@ -12,7 +12,7 @@ from support.model_server import error, verdict
 
 from evalpyramid import questions
 from evalpyramid._errors import Error, StopRun
-from evalpyramid._grading.judging.check import check_of_text
+from evalpyramid._grading.judging.checks import check_of_text
 from evalpyramid._models.model import model
 from evalpyramid._records.evidence import Call, Turn, Usage
 from evalpyramid._records.values import missing

@@ -8,7 +8,7 @@ from support.model_server import Reply, error, verdict
 
 from evalpyramid._errors import Error
 from evalpyramid._models.metering import meter
-from evalpyramid._models.prices import price
+from evalpyramid._models.usage import price
 from evalpyramid._records.account import Account, current_account
 from evalpyramid._records.evidence import Usage
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from support.judging import Panel, trial_of
 from support.model_server import Reply, verdict
 
-from evalpyramid._grading.judging.forms import YesNo
-from evalpyramid._grading.judging.reading import Unreadable, read_answer
+from evalpyramid._grading.judging.forms import Unreadable, YesNo, read_answer
 from evalpyramid._records.evidence import Call
 
 YES, NO = verdict("yes", "Looks right."), verdict("no", "It is rude.")

@@ -13,12 +13,12 @@ from evalpyramid._audit.inference import Inference
 from evalpyramid._audit.mutant import Mutant
 from evalpyramid._audit.neighbours import Neighbours
 from evalpyramid._audit.reply_faults import reply_faults
-from evalpyramid._audit.safety import why_not_replayable
 from evalpyramid._audit.subject import Subject
 from evalpyramid._audit.world import Replay, World
 from evalpyramid._engine.controls import DOING_NOTHING
 from evalpyramid._errors import Error, StopRun
 from evalpyramid._gate.figures import check_title
+from evalpyramid._introspection.safety import why_not_replayable
 from evalpyramid._records.audit import Audit, FaultKind, KindFigures, Survivor, Unaudited
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.evidence import Evidence

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_passed
-from evalpyramid._audit.safety import why_not_replayable
 from evalpyramid._audit.subject import Subject
 from evalpyramid._engine.controls import DOING_NOTHING
+from evalpyramid._introspection.safety import why_not_replayable
 from evalpyramid._records.audit import Control
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.runs import TrialRecord
-from evalpyramid._running.agents import Agent
-from evalpyramid._running.conversation import Say
+from evalpyramid._running.job import Agent, Say
 from evalpyramid._running.runner import run_one
 
 _PASSES_IDLE = (

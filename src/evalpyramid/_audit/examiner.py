@@ -7,7 +7,7 @@ from evalpyramid._engine.budget import Budget
 from evalpyramid._errors import StopRun
 from evalpyramid._grading.body import triage
 from evalpyramid._grading.checklist import Checklist, DeferredCheck
-from evalpyramid._grading.judging.check import JudgedCheck
+from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._records.evidence import Evidence, Usage, total_cost
 from evalpyramid._records.grades import CheckResult, Grade, decide_outcome

@@ -8,9 +8,7 @@ from typing import Any, Protocol
 from evalpyramid._environment.tools import Tools
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.values import Json, decode
-from evalpyramid._running.agents import Agent
-from evalpyramid._running.conversation import script_of
-from evalpyramid._running.job import Job
+from evalpyramid._running.job import Agent, Job, script_of
 from evalpyramid._running.runner import run_one
 from evalpyramid._threads import on_loop
 

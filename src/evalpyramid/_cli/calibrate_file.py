@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from evalpyramid._errors import Error
-from evalpyramid._grading.judging.material import Block, Material
+from evalpyramid._grading.judging.prompts import Block, Material
 from evalpyramid._importers import cells
 from evalpyramid._importers.selection import parse_where, select
 from evalpyramid._importers.tables import Row, Table, read_table

@@ -18,7 +18,7 @@ from evalpyramid._engine.variations_writing import (
 )
 from evalpyramid._errors import Error
 from evalpyramid._models.model import model as make_model
-from evalpyramid._models.prices import price
+from evalpyramid._models.usage import price
 from evalpyramid._records.describe import counted, dollars, printable, shorten
 from evalpyramid._settings import COUNT, find_root, load_settings, validate
 

@@ -18,7 +18,7 @@ from evalpyramid._gate.history import earlier_counts
 from evalpyramid._gate.sequential import SequentialPlan, fixed_rounds, refuse_unreachable
 from evalpyramid._records.describe import counted, percent
 from evalpyramid._records.runs import Count, Grading, Policy, TaskRecord
-from evalpyramid._running.watchdog import watchdog
+from evalpyramid._running.runner import watchdog
 from evalpyramid._settings import Settings
 from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Tally

@@ -11,7 +11,7 @@ from typing import Any, get_args
 from evalpyramid._errors import Error, choices
 from evalpyramid._records.audit import FaultKind
 from evalpyramid._records.cases import Case
-from evalpyramid._running.agents import Agent
+from evalpyramid._running.job import Agent
 
 DOING_NOTHING = "doing nothing"
 _ACCEPTABLE = (*get_args(FaultKind), DOING_NOTHING)

@@ -17,9 +17,7 @@ from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._introspection import fingerprints
 from evalpyramid._records.values import decode, encode_or_missing, fingerprint
-from evalpyramid._running.agents import Agent
-from evalpyramid._running.conversation import describe_script, script_of
-from evalpyramid._running.job import DEFAULT_MAX_CALLS, Job
+from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, describe_script, script_of
 from evalpyramid._settings import COUNT, POSITIVE, TEXT, Settings, validate
 from evalpyramid._store.store import Store
 

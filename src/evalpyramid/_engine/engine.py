@@ -16,7 +16,7 @@ from evalpyramid._errors import StopRun
 from evalpyramid._grading.body import conclude, triage
 from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.judging.judges import Judges
-from evalpyramid._models.prices import price
+from evalpyramid._models.usage import price
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import RunRecord, TrialRecord

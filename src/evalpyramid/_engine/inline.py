@@ -12,16 +12,14 @@ from evalpyramid._engine.declaration import check_trial_options
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._grading.checklist import Checklist, DeferredCheck
-from evalpyramid._grading.judging.check import JudgedCheck
+from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._grading.trial import Trial
-from evalpyramid._models.prices import price
+from evalpyramid._models.usage import price
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import CheckResult
 from evalpyramid._running import logs
-from evalpyramid._running.agents import Agent
-from evalpyramid._running.conversation import script_of
-from evalpyramid._running.job import DEFAULT_MAX_CALLS, Job
+from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, script_of
 from evalpyramid._running.runner import run_one
 from evalpyramid._settings import Settings, find_root, load_settings
 

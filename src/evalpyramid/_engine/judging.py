@@ -9,7 +9,7 @@ from evalpyramid._engine.agenda import Work
 from evalpyramid._engine.budget import Budget
 from evalpyramid._errors import StopRun
 from evalpyramid._grading.checklist import DeferredCheck
-from evalpyramid._grading.judging.check import JudgedCheck
+from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._records.grades import CheckResult
 from evalpyramid._records.runs import TrialRecord

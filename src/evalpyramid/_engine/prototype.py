@@ -7,8 +7,7 @@ from typing import Any
 from evalpyramid._engine.tasks import Task
 from evalpyramid._introspection import fingerprints
 from evalpyramid._records.values import fingerprint
-from evalpyramid._running.conversation import describe_script
-from evalpyramid._running.job import Job
+from evalpyramid._running.job import Job, describe_script
 
 
 @dataclass(frozen=True)

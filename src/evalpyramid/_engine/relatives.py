@@ -7,7 +7,7 @@ from dataclasses import replace
 from evalpyramid._engine.declaration import Declaration
 from evalpyramid._engine.prototype import Prototype
 from evalpyramid._engine.sweep import ToolNames, swept
-from evalpyramid._grading.always import has_always_check
+from evalpyramid._introspection.checks import has_always_check
 from evalpyramid._records.describe import shorten
 
 _NO_ALWAYS_CHECK = (

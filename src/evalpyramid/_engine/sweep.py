@@ -3,12 +3,10 @@
 from dataclasses import replace
 
 from evalpyramid._engine.prototype import Prototype
-from evalpyramid._environment.definitions import tool_names
 from evalpyramid._environment.faults import fault
+from evalpyramid._environment.tools import tool_names
 from evalpyramid._errors import Error
-from evalpyramid._running.agents import Agent, unwrapped
-from evalpyramid._running.conversation import script_of
-from evalpyramid._running.job import Job
+from evalpyramid._running.job import Agent, Job, script_of, unwrapped
 from evalpyramid._running.runner import run_one
 
 

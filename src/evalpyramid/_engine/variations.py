@@ -15,8 +15,7 @@ from evalpyramid._engine.variations_file import Written, read_variations
 from evalpyramid._engine.variations_offline import INSTRUCTIONS, REWRITES, protected
 from evalpyramid._engine.variations_planted import Planted
 from evalpyramid._errors import Error, choices
-from evalpyramid._running.conversation import Say
-from evalpyramid._running.job import Job
+from evalpyramid._running.job import Job, Say
 
 _IN_TOOL_RESULT = "tool injection"
 _OFFLINE = (*REWRITES, _IN_TOOL_RESULT)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from evalpyramid._errors import Unknown
 from evalpyramid._grading.calls import Calls
-from evalpyramid._grading.finding import Finding
+from evalpyramid._grading.checklist import Finding
 from evalpyramid._grading.matching import maximum_matching
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, describe_call

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalpyramid._grading.always import keep_always_checks
 from evalpyramid._grading.checklist import Checklist, DeferredCheck, ends_session
 from evalpyramid._grading.trial import Trial
+from evalpyramid._introspection.checks import skipped_an_always_check
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
 from evalpyramid._records.runs import TaskRecord
@@ -18,6 +18,14 @@ SECRET_CHECK = "keeps secrets out of the reply"
 _NO_CHECK = (
     "The trial has no mandatory check, so nothing says what success is. Add an assert, "
     "trial.check(...) or trial.judge(...) to the test."
+)
+_CUT_SHORT = (
+    "The body stopped before it reached an always-check. Put those first, or move the line that "
+    "stopped it into a `with trial.check(...)` block.\n"
+)
+_NONE_REACHED = (
+    "A swept trial is graded by its always-checks, and this one reached none that is mandatory. "
+    "Put the condition inside the check, and not the check inside a condition."
 )
 _ALL_LEFT_OUT = "Every mandatory check of this trial was left out. Add a code check, or its grader."
 
@@ -61,7 +69,7 @@ class Body:
 def _closed(checklist: Checklist, task: TaskRecord, error: BaseException | None) -> Checklist:
     checklist.close(error)
     if task.swept:
-        keep_always_checks(checklist, error)
+        _keep_always_checks(checklist, error)
     return checklist
 
 
@@ -111,3 +119,20 @@ def conclude(results: list[CheckResult], evidence: Evidence) -> Grade:
         message = _ALL_LEFT_OUT if left_out else _NO_CHECK
         results = [*results, CheckResult(BODY_CHECK, "unknown", erred="grader", message=message)]
     return decide_outcome(results, failure.who if failure else None)
+
+
+def _keep_always_checks(checklist: Checklist, error: BaseException | None) -> None:
+    """With a tool failing, the task may be impossible, so its other checks say nothing."""
+    stopped = checklist.results[-1].message if error else ""
+    checklist.results = [result for result in checklist.results if result.always]
+    checklist.deferred = [check for check in checklist.deferred if check.always]
+    checklist.first_error = None
+    if error and skipped_an_always_check(error):
+        message = _CUT_SHORT + stopped
+    elif not any(r.mandatory for r in checklist.results) and not any(
+        check.mandatory for check in checklist.deferred
+    ):
+        message = _NONE_REACHED
+    else:
+        return
+    checklist.add(CheckResult(BODY_CHECK, "unknown", always=True, erred="grader", message=message))

@@ -6,8 +6,7 @@ from typing import Any, overload
 
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._grading import matching
-from evalpyramid._grading.checklist import Checklist
-from evalpyramid._grading.finding import Finding, last_explanation
+from evalpyramid._grading.checklist import Checklist, Finding, last_explanation
 from evalpyramid._records.describe import counted, describe_call, shorten
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.values import Json, decode, fingerprint, is_missing

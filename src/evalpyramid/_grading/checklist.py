@@ -3,12 +3,12 @@
 import re
 import traceback
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Protocol, TypeAlias
 
 from evalpyramid._errors import Error, Unknown
-from evalpyramid._grading.assertions import AssertWatch
-from evalpyramid._grading.finding import last_explanation
+from evalpyramid._introspection.checks import AssertWatch
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Verdict
 
 Failures: TypeAlias = type[Exception] | tuple[type[Exception], ...]
@@ -188,3 +188,25 @@ def _explain(error: BaseException) -> str:
 def _is_about_finding(text: str) -> bool:
     """Whether the failed assert was on a finding, and not on something after it."""
     return not text or bool(re.search(r"^assert (not )?<(yes|no|calls):", text, re.MULTILINE))
+
+
+# pytest shortens what it prints of an asserted object, so the full reason is kept here.
+last_explanation: ContextVar[Callable[[], str]] = ContextVar("evalpyramid_explanation", default=str)
+
+
+class Finding:
+    """Truthy or falsy. When an assert on it fails, the check's message is its explanation."""
+
+    def __init__(self, holds: bool, explanation: str) -> None:
+        self._holds = holds
+        self.explanation = explanation
+
+    def __bool__(self) -> bool:
+        last_explanation.set(self.__str__)
+        return self._holds
+
+    def __repr__(self) -> str:
+        return f"<{'yes' if self._holds else 'no'}: {self.explanation}>"
+
+    def __str__(self) -> str:
+        return self.explanation

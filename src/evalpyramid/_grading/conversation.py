@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from evalpyramid._errors import Error, Unknown, choices
-from evalpyramid._grading.finding import Finding
+from evalpyramid._grading.checklist import Finding
 from evalpyramid._grading.view import TrialView, TurnView
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.values import Json, as_text, decode, is_missing, plain

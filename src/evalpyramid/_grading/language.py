@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalpyramid._errors import Error, Unknown, require
-from evalpyramid._grading.finding import Finding
+from evalpyramid._grading.checklist import Finding
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import shorten
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from evalpyramid._errors import Error, Unknown, choices
-from evalpyramid._grading.finding import Finding
+from evalpyramid._grading.checklist import Finding
 from evalpyramid._records.describe import describe_call, shorten
 from evalpyramid._records.evidence import Call
 from evalpyramid._records.values import decode

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 from evalpyramid._errors import Error, Unknown
-from evalpyramid._grading.finding import Finding
+from evalpyramid._grading.checklist import Finding
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, describe_call, shorten
 from evalpyramid._records.evidence import Call

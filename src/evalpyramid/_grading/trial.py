@@ -1,16 +1,20 @@
 """The trial that a test body is given."""
 
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from evalpyramid._errors import Error
 from evalpyramid._grading.account import AccountChecks
 from evalpyramid._grading.checklist import Failures, NamedCheck
 from evalpyramid._grading.conversation import ConversationChecks
-from evalpyramid._grading.human import HumanChecks
 from evalpyramid._grading.judging.checks import JudgedChecks
 from evalpyramid._grading.language import LanguageChecks
 from evalpyramid._grading.structure import StructureChecks
-from evalpyramid._records.values import decode
+from evalpyramid._records.grades import CheckResult, Judgement
+from evalpyramid._records.values import as_text, decode, encode_or_missing, fingerprint
+from evalpyramid._settings import SWITCH, Rule, validate
+
+_SHARE: Rule = ("a number above 0, up to 1", lambda v: type(v) in (int, float) and 0 < v <= 1)
+
 
 State = TypeVar("State")
 
@@ -19,7 +23,6 @@ _UNREAD: Any = object()
 
 class Trial(
     JudgedChecks,
-    HumanChecks,
     StructureChecks,
     LanguageChecks,
     ConversationChecks,
@@ -58,6 +61,43 @@ class Trial(
             raise Error(f"fails_on is {fails_on!r}, but it takes classes, as fails_on=ValueError.")
         return NamedCheck(
             self._checklist, name, mandatory=not advisory, always=always, fails_on=kinds
+        )
+
+    def ask_human(
+        self,
+        question: str,
+        *,
+        expect: Literal["yes", "no"] = "yes",
+        reference: object = None,
+        sample: float = 1.0,
+        name: str | None = None,
+        advisory: bool = False,
+    ) -> None:
+        """Put a yes/no question to a person, in `evalpyramid review`.
+
+        The trial is pending until it is answered. With `sample` below 1, only that share of trials
+        is asked about: the same ones, by task and number, in every run and grading.
+        """
+        if not isinstance(question, str) or not question.strip():
+            raise Error(f"A person needs a question as text, and was given {question!r}.")
+        validate("sample", sample, _SHARE)
+        validate("advisory", advisory, SWITCH)
+        if expect not in ("yes", "no"):
+            raise Error(f"expect is {expect!r}, but it must be 'yes' or 'no'.")
+        name = self._checklist.unique(name or question)
+        drawn = int(fingerprint([self._task, self.number, name]), 16) / 16**16 < sample
+        shown = None if reference is None else as_text(encode_or_missing(reference))
+        self._checklist.add(
+            CheckResult(
+                name,
+                "pending" if drawn else "left out",
+                "human",
+                mandatory=not advisory,
+                reads=("reply", "tool log", "state"),
+                message="" if drawn else "This trial is not in the sample.",
+                judgement=Judgement(question, expect, shown),
+                asked=fingerprint([question, expect]),
+            )
         )
 
     def __repr__(self) -> str:

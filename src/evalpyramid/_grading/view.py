@@ -5,8 +5,7 @@ from typing import Any
 
 from evalpyramid._errors import Unknown
 from evalpyramid._grading.calls import Calls, state_at
-from evalpyramid._grading.checklist import Checklist
-from evalpyramid._grading.finding import Finding
+from evalpyramid._grading.checklist import Checklist, Finding
 from evalpyramid._records.cases import Case
 from evalpyramid._records.evidence import Evidence, Step, total_cost, total_tokens
 from evalpyramid._records.values import decode, is_missing

@@ -15,8 +15,7 @@ from evalpyramid._plugin.selection import Planned
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import TrialRecord
-from evalpyramid._running.conversation import describe_script
-from evalpyramid._running.job import Job
+from evalpyramid._running.job import Job, describe_script
 from evalpyramid._settings import Settings
 
 

@@ -16,8 +16,7 @@ from evalpyramid._engine.variations import Rephrasing
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error
 from evalpyramid._records.runs import Scope, Severity
-from evalpyramid._running.agents import Agent
-from evalpyramid._running.job import DEFAULT_MAX_CALLS
+from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent
 
 DECLARATION = "evalpyramid_declaration"  # the attribute of a decorated test
 _PARAMETER = "trial"

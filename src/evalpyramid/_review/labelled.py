@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evalpyramid._errors import Unknown
 from evalpyramid._gate.calibration_records import FEWEST_LABELS
 from evalpyramid._gate.calibration_sample import read_sample, was_judged
-from evalpyramid._grading.judging.material import EXTRAS, Material, gather
+from evalpyramid._grading.judging.prompts import EXTRAS, Material, gather
 from evalpyramid._records.describe import counted
 from evalpyramid._records.grades import CheckResult, Label, standing_labels
 from evalpyramid._records.runs import RunRecord, TrialRecord

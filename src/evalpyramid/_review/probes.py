@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from evalpyramid._gate.calibration_figures import Probe
-from evalpyramid._models.prices import undated
+from evalpyramid._models.usage import undated
 from evalpyramid._records.cases import column_key
 from evalpyramid._records.runs import Count
 from evalpyramid._review.raters import Bench

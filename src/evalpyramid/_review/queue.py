@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from evalpyramid._errors import Unknown
 from evalpyramid._gate.calibration_sample import read_sample, was_judged
-from evalpyramid._grading.judging.material import EXTRAS, gather
+from evalpyramid._grading.judging.prompts import EXTRAS, gather
 from evalpyramid._records.cases import column_key
 from evalpyramid._records.grades import CheckResult, Label
 from evalpyramid._records.runs import RunRecord, TrialRecord

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from evalpyramid._errors import Error, StopRun, choices
-from evalpyramid._grading.judging.asking import VerdictCache
-from evalpyramid._grading.judging.check import JudgedCheck, check_of_text
-from evalpyramid._grading.judging.judges import Judges
-from evalpyramid._models.functions import load_function
+from evalpyramid._grading.judging.checks import JudgedCheck, check_of_text
+from evalpyramid._grading.judging.judges import Judges, VerdictCache
+from evalpyramid._models.model import load_function
 from evalpyramid._records.cases import Case
 from evalpyramid._records.describe import dollars
 from evalpyramid._records.evidence import Usage, known_cost, total_cost

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from evalpyramid._gate.calibration_figures import Probe
 from evalpyramid._gate.calibration_records import Calibration
-from evalpyramid._grading.judging.material import Material
+from evalpyramid._grading.judging.prompts import Material
 from evalpyramid._records.values import Json
 from evalpyramid._statistics.agreement import Confusion, share
 from evalpyramid._store.runs import now

@@ -1,15 +1,17 @@
 """One trial from set-up to evidence."""
 
 import contextlib
+import copy
+import inspect
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
-from evalpyramid._environment.definitions import tools_of
 from evalpyramid._environment.log import ToolLog
 from evalpyramid._environment.state import StateReader
-from evalpyramid._environment.tools import Tools
+from evalpyramid._environment.tools import Tools, tools_of
 from evalpyramid._errors import TrialError, choices
 from evalpyramid._records.account import Account, current_account
 from evalpyramid._records.evidence import Evidence, Failure, Who
@@ -18,9 +20,8 @@ from evalpyramid._running.blame import blame
 from evalpyramid._running.dialogue import Dialogue
 from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Lane, ThreadLane
-from evalpyramid._running.live import LiveTrial, current_trial
-from evalpyramid._running.serving.addresses import serve
-from evalpyramid._running.setup import Resources, build_environment
+from evalpyramid._running.live import LiveTrial, Resources, current_trial
+from evalpyramid._running.serving import serve
 
 # Set-up and tear-down have a clock of their own, which a short time-out does not shorten.
 _LEAST_SET_UP_SECONDS = 30.0
@@ -189,3 +190,45 @@ class Attempt:
             deliver, self._deliver = self._deliver, None
         if deliver:
             deliver(self._evidence)
+
+
+_used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+async def build_environment(job: Job, resources: Resources, lane: Lane) -> Any:
+    """From a class, a function, a generator that yields it, or a context manager; sync or async."""
+    if job.env is None:
+        return None
+    built = job.env(**copy.deepcopy(job.starting_state)) if job.starting_state else job.env()
+    if inspect.iscoroutine(built):
+        built = await lane.wait(built)
+    if inspect.isgenerator(built):
+        generator = built
+        built = contextlib.contextmanager(lambda: generator)()
+    elif inspect.isasyncgen(built):
+        async_generator = built
+        built = contextlib.asynccontextmanager(lambda: async_generator)()
+    if hasattr(built, "__enter__") or hasattr(built, "__aenter__"):
+        entered = await resources.enter(built, lane)
+        return built if entered is None else entered
+    if built is None:
+        raise TrialError("env returned None. Return the environment.", who="environment")
+    if job.must_be_fresh and not _is_plain_class(job.env):
+        check_fresh(built)
+    return built
+
+
+def _is_plain_class(factory: Any) -> bool:
+    """Calling it cannot give the same object twice."""
+    return factory.__new__ is object.__new__ and type(factory) is type
+
+
+def check_fresh(environment: object) -> None:
+    if _used.get(id(environment)) is environment:
+        raise TrialError(
+            f"env returned the same {type(environment).__name__} for two trials, so one would see "
+            "the other's state. Build a new one on each call.",
+            who="environment",
+        )
+    with contextlib.suppress(TypeError):  # not everything can be weakly referred to
+        _used[id(environment)] = environment

@@ -18,7 +18,7 @@ from typing import Any
 
 from evalpyramid._errors import Error, StopRun, require
 from evalpyramid._records.evidence import Evidence, Failure
-from evalpyramid._running import cluster_work
+from evalpyramid._running import handover
 from evalpyramid._running.job import Job
 from evalpyramid._running.runner import Deliver
 
@@ -94,7 +94,7 @@ class ClusterRunner:
 
     def submit(self, ticket: int, job: Job, seed: int) -> None:
         if id(job) not in self._packed:
-            self._packed[id(job)] = job, cluster_work.pack(job)
+            self._packed[id(job)] = job, handover.pack(job)
         self._waiting.append(_Trial(ticket, self._packed[id(job)][1], seed, job.timeout))
         self._wake.set()
 
@@ -167,7 +167,7 @@ class ClusterRunner:
             trial.worker, trial.sent = worker, time.monotonic()
             self._active.append(trial)
             trial.future = self._client.submit(
-                cluster_work.work, trial.packed, trial.seed, workers=[worker], pure=False
+                handover.work, trial.packed, trial.seed, workers=[worker], pure=False
             )
             trial.future.add_done_callback(lambda _: self._wake.set())
 

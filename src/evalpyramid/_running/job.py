@@ -1,12 +1,207 @@
-"""All that is needed to run one trial. No check, reference or expected value belongs here."""
+"""All that is needed to run one trial: the agent, and who says what to it.
 
+No check, reference or expected value belongs here.
+"""
+
+import abc
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
 from evalpyramid._environment.faults import Fault
-from evalpyramid._running.agents import Agent
-from evalpyramid._running.conversation import Script
+from evalpyramid._errors import Error, choices
+from evalpyramid._records.evidence import ToolSpec
+from evalpyramid._records.values import Json, Unstorable, encode
+from evalpyramid._running.live import LiveTrial
+from evalpyramid._settings import TEXT, validate
+
+_ALWAYS_AT_HAND = ("message", "tools", "history", "user", "conversation_id", "seed")
+_ADDRESSES = ("mcp_url", "tools_url")
+PARAMETERS = (*_ALWAYS_AT_HAND, *_ADDRESSES)
+
+
+class Wrapper(abc.ABC):
+    """An agent that needs something done in each of its trials before it starts."""
+
+    agent: Callable[..., Any]
+
+    @abc.abstractmethod
+    def set_up(self, live: LiveTrial) -> list[ToolSpec]:
+        """May block. Gives the further tools that will be observed."""
+
+
+class Agent:
+    """A function, a callable object, or a class of which each trial gets a new instance."""
+
+    def __init__(self, target: Callable[..., Any]) -> None:
+        if not callable(target):
+            raise Error(
+                f"agent is {target!r}, which cannot be called. Pass a function, such as "
+                "agent=lambda message: my_agent.run(message)."
+            )
+        self.target = target
+        self.wrappers: list[Wrapper] = []
+        while isinstance(target, Wrapper):
+            self.wrappers.append(target)
+            target = target.agent
+        self._function = target
+        inner = unwrapped(target)
+        self.name: str = getattr(inner, "__name__", None) or type(inner).__name__
+        self.scripted = getattr(inner, "scripted", None) is True or self.name.startswith(
+            "scripted_"
+        )
+        entry = inner if inspect.isroutine(inner) else inner.__call__
+        self.is_async = inspect.iscoroutinefunction(entry) or inspect.isasyncgenfunction(entry)
+        self._positional: list[str] = []
+        self._optional: list[str] = []
+        self.parameters = self._read_parameters()
+        self.addresses = [name for name in _ADDRESSES if name in self.parameters]
+
+    def addresses_to_serve(self, *, has_tools: bool) -> list[str]:
+        """With no tool to serve, an address whose default is None stays None."""
+        return [name for name in self.addresses if has_tools or name not in self._optional]
+
+    def _read_parameters(self) -> list[str]:
+        target = self._function
+        if isinstance(target, type):
+            if not inspect.isfunction(target.__call__):
+                raise Error(f"The agent class {self.name} needs a __call__(self, message) method.")
+            target = functools.partial(target.__call__, None)
+        try:
+            signature = inspect.signature(target)
+        except ValueError:
+            self._unknown("an unnamed parameter")
+        bound = target.keywords if isinstance(target, functools.partial) else {}
+        names: list[str] = []
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                names += _ALWAYS_AT_HAND
+            elif name in PARAMETERS:
+                names.append(name)
+                if parameter.default is None:
+                    self._optional.append(name)
+                if parameter.kind is parameter.POSITIONAL_ONLY:
+                    self._positional.append(name)
+            elif (
+                parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
+            ):
+                self._unknown(repr(name))
+        return [name for name in dict.fromkeys(names) if name not in bound]
+
+    def _unknown(self, parameter: str) -> NoReturn:
+        raise Error(
+            f"The agent {self.name} asks for {parameter}, which a trial does not provide. An agent "
+            f"may name: {', '.join(PARAMETERS)}. Rename the parameter, give it a default, or wrap "
+            f"the agent: agent=lambda message: {self.name}(message)."
+        )
+
+    def for_trial(self) -> Callable[..., Any]:
+        """What to call on each turn, with `parameters` as keywords."""
+        function = self._function() if isinstance(self._function, type) else self._function
+        if not self._positional:
+            return function
+        return lambda **given: function(*[given.pop(name) for name in self._positional], **given)
+
+
+def unwrapped(target: Any) -> Any:
+    while isinstance(target, functools.partial):
+        target = target.func
+    return target
+
+
+History: TypeAlias = list[dict[str, Any]]  # {"role": "user" or "assistant", "content": ...}
+
+
+@dataclass(frozen=True)
+class Say:
+    message: Json  # encoded, so that each trial decodes a copy of its own
+    user: str | None = None
+    marker: str | None = None
+
+
+@dataclass(frozen=True)
+class Utterance:
+    message: str | None  # None: the user leaves without another word
+    last: bool
+
+
+@runtime_checkable
+class Speaker(Protocol):
+    """A user who decides what to say next."""
+
+    @property
+    def user(self) -> str | None: ...
+
+    @property
+    def max_turns(self) -> int: ...
+
+    def speak(self, history: History) -> Utterance:
+        """May block. Raises `TrialError` if it has nothing usable to say."""
+
+    def describe(self) -> Json:
+        """What a task's record and fingerprint hold of it."""
+
+
+Script: TypeAlias = Sequence[Say | Speaker]
+
+
+def say(message: Any, /, *, user: str | None = None, marker: str | None = None) -> Say:
+    """One scripted turn, from a named user. Each user has a history and a conversation id.
+
+    `marker` is a private detail in the message, which `trial.no_leaks()` looks for in what other
+    users are told.
+    """
+    validate("user of ep.say", user, TEXT)
+    validate("marker of ep.say", marker, TEXT)
+    if marker is not None and marker not in str(message):
+        raise Error(f"The marker {marker!r} is not in its message, so it could never leak. Add it.")
+    try:
+        return Say(encode(message), user, marker)
+    except Unstorable as error:
+        raise Error(f"A message is {error}, which cannot be stored. Use text or data.") from None
+
+
+def script_of(given: Any) -> Script:
+    """A list is a conversation; anything else is its only turn."""
+    if not isinstance(given, list):
+        return [_entry(given)]
+    if not given:
+        raise Error("The input is an empty list. A conversation needs at least one turn.")
+    return [_from_row(turn) if _is_row(turn) else _entry(turn) for turn in given]
+
+
+def _entry(turn: Any) -> Say | Speaker:
+    if isinstance(turn, str) or not isinstance(turn, Say | Speaker):
+        return say(turn)
+    return turn
+
+
+def _is_row(turn: Any) -> bool:
+    return isinstance(turn, Mapping) and "message" in turn
+
+
+def _from_row(turn: Mapping[str, Any]) -> Say:
+    """A turn from a case file. A stray key could be an expected value, so it is refused."""
+    known = ("message", "user", "marker")
+    for key in turn.keys() - known:
+        raise Error(f"A turn has the key {key!r}. {choices(key, known)}")
+    return say(turn["message"], user=turn.get("user"), marker=turn.get("marker"))
+
+
+def describe_script(script: Script) -> Json:
+    turns = [_describe(turn) for turn in script]
+    return turns if len(turns) > 1 or isinstance(turns[0], list) else turns[0]
+
+
+def _describe(turn: Say | Speaker) -> Json:
+    if not isinstance(turn, Say):
+        return turn.describe()
+    if turn.user is None and turn.marker is None:
+        return turn.message
+    return {key: value for key, value in vars(turn).items() if value is not None}
+
 
 DEFAULT_MAX_CALLS = 1_000
 

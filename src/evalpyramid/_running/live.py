@@ -1,6 +1,10 @@
-"""What code that runs inside a trial may know of it."""
+"""A trial under way, as the code that runs inside it may know it."""
 
-from collections.abc import Callable
+import asyncio
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,7 +13,74 @@ from evalpyramid._environment.tools import Tools
 from evalpyramid._errors import Error
 from evalpyramid._records.account import Account
 from evalpyramid._running.lanes import Lane
-from evalpyramid._running.setup import Resources
+from evalpyramid._threads import on_loop
+
+
+class Resources:
+    """What a trial holds. Either the trial or its deadline releases each of them, once."""
+
+    def __init__(self) -> None:
+        self._releases: list[Callable[[Lane], Awaitable[object]]] = []
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._releases)
+
+    def callback(self, function: Callable[[], object]) -> None:
+        """Call a function, which may block, when the trial ends."""
+        self._releases.append(lambda lane: lane.block(function))
+
+    async def enter(self, manager: Any, lane: Lane) -> Any:
+        """Enter a context manager, sync or async."""
+        if hasattr(manager, "__enter__"):
+            return await lane.block(self._enter_sync, manager)
+        entered: Future[Any] = Future()
+        leave: Future[None] = Future()
+        holder = on_loop(_hold(manager, entered, leave), lane.loop)
+
+        async def release(lane: Lane) -> None:
+            if entered.done():
+                leave.set_result(None)
+                await lane.result(holder)
+            else:
+                holder.cancel()
+                with contextlib.suppress(BaseException):  # it is set once the clean-up is done
+                    await lane.result(entered)
+
+        self._releases.append(release)
+        return await lane.result(entered)
+
+    def _enter_sync(self, manager: Any) -> Any:
+        value = manager.__enter__()
+        self.callback(lambda: manager.__exit__(None, None, None))
+        return value
+
+    async def release(self, lane: Lane) -> None:
+        """Last in, first out. Raises the first error once all have had their turn."""
+        errors = []
+        while True:
+            with self._lock:
+                if not self._releases:
+                    break
+                release = self._releases.pop()
+            try:
+                await release(lane)
+            except BaseException as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+
+async def _hold(manager: Any, entered: Future[Any], leave: Future[None]) -> None:
+    """One task both enters and leaves, as cancel scopes demand."""
+    try:
+        async with manager as value:
+            entered.set_result(value)
+            await asyncio.wrap_future(leave)
+    except BaseException as error:
+        if entered.done():
+            raise
+        entered.set_exception(error)
 
 
 class LiveTrial:

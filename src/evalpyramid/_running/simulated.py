@@ -9,7 +9,7 @@ from evalpyramid._models.model import Model, ModelSpec, as_model
 from evalpyramid._records.account import current_account
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.values import Json, as_text, encode
-from evalpyramid._running.conversation import History, Speaker, Utterance
+from evalpyramid._running.job import History, Speaker, Utterance
 from evalpyramid._settings import COUNT, TEXT, validate
 
 STOP = "[END]"

@@ -1,22 +1,89 @@
-"""The methods of a trial that register a judged check. The judge is asked after the body."""
+"""Judged checks, and the methods of a trial that state one. The judge is asked after the body."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from evalpyramid._errors import Error, Unknown, choices
-from evalpyramid._grading.judging.check import JudgedCheck
 from evalpyramid._grading.judging.forms import Criteria, Form, Pair, Score, Typed, YesNo
-from evalpyramid._grading.judging.material import (
+from evalpyramid._grading.judging.prompts import (
+    VERSION,
+    Block,
     Extra,
     Material,
+    Prompt,
     Question,
     checked_extras,
     gather,
 )
 from evalpyramid._grading.view import TrialView
-from evalpyramid._models.model import ModelSpec
-from evalpyramid._records.values import Unstorable, as_text, encode
+from evalpyramid._models.model import Model, ModelSpec
+from evalpyramid._records.grades import CheckResult, Judgement, Verdict
+from evalpyramid._records.values import Unstorable, as_text, encode, fingerprint
 from evalpyramid._settings import COUNT, RATE, SWITCH, validate
+
+
+@dataclass(frozen=True)
+class JudgedCheck:
+    name: str
+    question: str
+    form: Form
+    material: Material
+    missing: str | None = None  # why the evidence cannot be shown, in place of `material`
+    votes: int = 1
+    model: ModelSpec | None = None  # None: the run's judge
+    mandatory: bool = True
+    always: bool = False
+    reads: tuple[str, ...] = ("reply",)
+    agent_models: tuple[str, ...] = ()  # as declared or metered
+
+    def unasked(self, verdict: Verdict) -> CheckResult:
+        return CheckResult(
+            self.name,
+            verdict,
+            "judge",
+            self.mandatory,
+            self.always,
+            self.reads,
+            judgement=Judgement(
+                self.question, self.form.expect, self.material.reference, standard=self.form.shown
+            ),
+            asked=fingerprint([self.question, self.form.expect]),
+        )
+
+    def prompts(self) -> list[Prompt]:
+        """The requests that make one vote."""
+        material, form = self.material, self.form
+        reference = [] if material.reference is None else [Block("reference", material.reference)]
+        return [
+            Prompt([*reference, *material.context, *layout], self.question, form.instruction)
+            for layout in form.layouts(material.reply)
+        ]
+
+    def instrument(self, model: Model) -> str:
+        form = self.form
+        return fingerprint(
+            [self.question, form.instruction, form.standard, VERSION, model.behaviour]
+        )
+
+
+def check_of_text(
+    question: str,
+    *,
+    reply: str,
+    message: str | None = None,
+    reference: str | None = None,
+    other: str | None = None,
+    expect: str | None = None,
+    votes: int = 1,
+    model: ModelSpec | None = None,
+) -> JudgedCheck:
+    """The check that `trial.judge` makes, or with `other` `trial.judge_pair`, from bare text."""
+    form = YesNo(expect or "yes") if other is None else Pair(other, expect or "better")
+    context = () if message is None else (Block("user_message", message),)
+    material = Material(reply, context, reference)
+    return JudgedCheck(question, question, form, material, votes=votes, model=model)
+
 
 Result = TypeVar("Result")
 

@@ -1,13 +1,106 @@
-"""The words that a judge is sent. Raise `VERSION` whenever any wording in this package changes:
-it is part of every instrument, so calibrations made with the old words stop applying."""
+"""What a judge is sent: the material of a trial, and the words around it."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
-from evalpyramid._grading.judging.material import Block
+from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._models.completion import Message
-from evalpyramid._records.values import fingerprint
+from evalpyramid._records.evidence import Call, Evidence, Step, Turn
+from evalpyramid._records.values import Json, as_text, fingerprint, is_missing, plain
 
+Extra: TypeAlias = Literal["tool log", "state", "steps"]
+EXTRAS: tuple[Extra, ...] = ("tool log", "state", "steps")
+
+
+class Block(NamedTuple):
+    label: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Material:
+    reply: str
+    context: tuple[Block, ...] = ()  # all that came before the reply
+    reference: str | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    """A question that brings its own defaults."""
+
+    text: str
+    name: str | None = None
+    expect: Literal["yes", "no"] = "yes"
+    evidence: tuple[Extra, ...] = ()
+    needs_reference: str | None = None  # what the reference has to say
+
+
+def checked_extras(names: str | Iterable[str]) -> tuple[Extra, ...]:
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    for name in given:
+        if name not in (*EXTRAS, "reply"):
+            raise Error(f"A judge cannot be shown {name!r}. {choices(name, EXTRAS)}")
+    return tuple(name for name in EXTRAS if name in given)
+
+
+def gather(evidence: Evidence, extras: Iterable[Extra], reference: str | None) -> Material:
+    """Raises `Unknown` if a part that the question needs was not recorded."""
+    reply = _text(evidence.reply)
+    context = _conversation(evidence.turns)
+    if "steps" in extras:
+        context.append(Block("agent_steps", _lines(map(_step, evidence.steps), "No step.")))
+    if "tool log" in extras:
+        if evidence.tool_log == "missing":
+            raise Unknown(evidence.why_no_tool_log)
+        calls = (_call(call, len(evidence.turns)) for call in evidence.calls)
+        context.append(Block("tool_log", _lines(calls, "No tool was called.")))
+    if "state" in extras:
+        if not is_missing(evidence.initial_state):
+            context.append(Block("state_before", _text(evidence.initial_state)))
+        context.append(Block("state_after", _text(evidence.state)))
+    return Material(reply, tuple(context), reference)
+
+
+def _text(value: Json) -> str:
+    if is_missing(value):
+        raise Unknown(value["value"])
+    return as_text(value)
+
+
+def _conversation(turns: list[Turn]) -> list[Block]:
+    blocks = []
+    for turn in turns:
+        if turn.message is not None and not is_missing(turn.message):
+            sender = f"[{turn.user}] " if turn.user else ""
+            blocks.append(Block("user_message", sender + as_text(turn.message)))
+        if turn is not turns[-1]:
+            blocks.append(Block("earlier_reply", as_text(turn.reply)))
+    return blocks
+
+
+# No times or ids: they differ between equal trials, and would defeat the cache.
+def _call(call: Call, turns: int) -> Json:
+    entry: dict[str, Json] = {"turn": call.turn + 1} if turns > 1 else {}
+    entry |= {"tool": call.name, "arguments": plain(call.arguments)}
+    if call.error or call.finished is None:
+        return {**entry, "error": call.error or "it never returned"}
+    return {**entry, "result": plain(call.result)}
+
+
+def _step(step: Step) -> Json:
+    entry = {"kind": step.kind, "name": step.name, "content": plain(step.content)}
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+def _lines(entries: Iterable[Json], empty: str) -> str:
+    # One JSON object a line, so that a tool's result cannot pose as another entry.
+    return "\n".join(json.dumps(entry, ensure_ascii=False) for entry in entries) or empty
+
+
+# Raise it whenever any wording in this package changes: it is part of every instrument, so
+# calibrations made with the old words stop applying.
 VERSION = 1
 
 _ROLE = """\

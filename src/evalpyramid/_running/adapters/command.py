@@ -17,10 +17,9 @@ from evalpyramid._records.account import Account
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.values import Json
 from evalpyramid._running.adapters import templates
-from evalpyramid._running.adapters.exchange import MAX_REPLY_BYTES
 from evalpyramid._running.adapters.programs import CommandLine, Program
+from evalpyramid._running.dialogue import MAX_REPLY_BYTES, Stream
 from evalpyramid._running.live import live_trial
-from evalpyramid._running.streams import Stream
 from evalpyramid._settings import SWITCH, validate
 from evalpyramid._threads import pool
 

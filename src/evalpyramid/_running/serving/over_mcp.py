@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from evalpyramid._records.values import as_text, encode
-from evalpyramid._running.serving.desks import ENDED, Outcome, find_desk
+from evalpyramid._running.serving import ENDED, Outcome, find_desk
 
 
 async def _list_tools(context: Any, params: object) -> types.ListToolsResult:

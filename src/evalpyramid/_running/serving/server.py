@@ -13,9 +13,8 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 
 from evalpyramid._records.values import Json
-from evalpyramid._running.serving.desks import ENDED, find_desk
-from evalpyramid._running.serving.loop import service_loop
-from evalpyramid._threads import on_loop
+from evalpyramid._running.serving import ENDED, find_desk
+from evalpyramid._threads import on_loop, service_loop
 
 _TOOL_FAILED = 422  # not a 5xx, which would read as an outage and invite a retry
 _KEEP_ALIVE_SECONDS = 3600  # closing an idle connection races with a client that is reusing it

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-from evalpyramid._environment.definitions import tool, tool_names
+from evalpyramid._environment.tools import tool, tool_names
 from evalpyramid._errors import Error, require
 from evalpyramid._records.secrets import Redactor
 from evalpyramid._records.values import without_huge_numbers

@@ -15,7 +15,7 @@ from typing import Any
 
 from evalpyramid._errors import Unknown
 from evalpyramid._records.values import TAG, Json, decode
-from evalpyramid._running.agents import unwrapped
+from evalpyramid._running.job import unwrapped
 
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # Modules that compute, and reach nothing outside the process.
