@@ -57,6 +57,6 @@ def real_model():
 @pytest.fixture
 def as_in_a_script(monkeypatch):
     """`ep.run` in this test behaves as it does outside pytest, and stores no run of its own."""
-    from evalpyramid._engine import host
+    from evalpyramid import _plugin
 
-    monkeypatch.setattr(host, "sessions", [])
+    monkeypatch.setattr(_plugin, "testing", [])

@@ -11,8 +11,7 @@ from evalpyramid._cli import _COMMANDS
 from evalpyramid._grading.calls import Calls, ToolCall
 from evalpyramid._grading.judging.checks import Options
 from evalpyramid._grading.view import TurnView
-from evalpyramid._plugin.options import _OPTIONS
-from evalpyramid._settings import Settings
+from evalpyramid._settings import Settings, flag_arguments
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "fixtures" / "public-surface.txt"
@@ -48,7 +47,7 @@ def surface(project):
     for name, owner in (owners | {"ep.questions": ep.questions}).items():
         yield from members(name, owner)
     yield from (f"judge option: {name}" for name in Options.__annotations__)
-    yield from (f"pytest --eval-{name.replace('_', '-')}" for name, *_ in _OPTIONS)
+    yield from (f"pytest --eval-{name.replace('_', '-')}" for name in flag_arguments())
     yield from (f"setting: {one.name} = {one.default!r}" for one in dataclasses.fields(Settings))
     for command in _COMMANDS:
         yield f"evalpyramid {command}"

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evalpyramid import questions
-    from evalpyramid._engine.inline import run, run_async
     from evalpyramid._environment.faults import fault
     from evalpyramid._environment.replay import replay
     from evalpyramid._environment.tools import Tools, tool
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
     from evalpyramid._importers.cases import load_cases
     from evalpyramid._models.metering import meter
     from evalpyramid._models.model import model
-    from evalpyramid._plugin.task import task
+    from evalpyramid._plugin.api import run, run_async, task
     from evalpyramid._running.adapters.command import command_agent
     from evalpyramid._running.adapters.http import http_agent
     from evalpyramid._running.adapters.interception import intercept
@@ -61,11 +60,11 @@ _HOMES = {
     "meter": "_models.metering",
     "model": "_models.model",
     "replay": "_environment.replay",
-    "run": "_engine.inline",
-    "run_async": "_engine.inline",
+    "run": "_plugin.api",
+    "run_async": "_plugin.api",
     "say": "_running.job",
     "simulated_user": "_running.simulated",
-    "task": "_plugin.task",
+    "task": "_plugin.api",
     "tool": "_environment.tools",
 }
 

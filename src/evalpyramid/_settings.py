@@ -1,17 +1,21 @@
-"""Options, from `[tool.evalpyramid]`, then a profile, then the command line. The last one wins."""
+"""Options, from `[tool.evalpyramid]`, then a profile, then the command line. The last one wins.
+
+Every pytest run imports this for the flags, so it imports little.
+"""
 
 import os
-import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalpyramid._errors import Error, choices
-from evalpyramid._records.grades import GRADERS
-from evalpyramid._records.runs import Policy
+
+if TYPE_CHECKING:
+    from evalpyramid._records.runs import Policy
 
 Rule = tuple[str, Callable[[Any], bool]]
+_EVERY_GRADER = ("code", "judge", "human")
 
 
 def _is_number(value: Any) -> bool:
@@ -44,8 +48,8 @@ CONFIDENCE: Rule = (
     lambda v: _is_number(v) and 0.5 < v < 1,
 )
 _GRADERS: Rule = (
-    f"a list from {', '.join(GRADERS)}, with code in it",
-    lambda v: _is_texts(v) and {"code"} <= set(v) <= set(GRADERS),
+    f"a list from {', '.join(_EVERY_GRADER)}, with code in it",
+    lambda v: _is_texts(v) and {"code"} <= set(v) <= set(_EVERY_GRADER),
 )
 _PRICES: Rule = (
     'dollars per million tokens by model, as { "my-model" = { input = 0.1, output = 0.4 } }',
@@ -60,61 +64,132 @@ def validate(name: str, value: Any, rule: Rule) -> None:
         raise Error(f"{name} is {value!r}, but it must be {expected}.")
 
 
-def _option(rule: Rule, default: Any = None) -> Any:
-    return field(default=default, metadata={"rule": rule})
+def _option(rule: Rule, default: Any = None, flag: str | None = None) -> Any:
+    """With `flag`, it is a pytest flag too: "PLACEHOLDER: help", or for a switch just its help."""
+    return field(default=default, metadata={"rule": rule, "flag": flag})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Settings:
-    name: str | None = _option(TEXT)
+    """The one table of options."""
+
+    name: str | None = _option(TEXT, None, "NAME: a name for the run, to use in place of its id")
     select: str | None = _option(TEXT)
-    trials: int | None = _option(COUNT)
-    concurrency: int = _option(COUNT, 8)
-    timeout: float = _option(POSITIVE, 120.0)
-    seed: int | None = _option(WHOLE)
-    cluster: str | None = _option(TEXT)
+    trials: int | None = _option(
+        COUNT, None, "N: trials for each task that declares no number (default 1)"
+    )
+    concurrency: int = _option(COUNT, 8, "N: trials that run at once (default 8)")
+    timeout: float = _option(
+        POSITIVE, 120.0, "SECONDS: time-out for each task that declares none (default 120)"
+    )
+    seed: int | None = _option(
+        WHOLE, None, "N: changes the seeds of trials, faults and the sequential gate's draws"
+    )
+    cluster: str | None = _option(
+        TEXT, None, "ADDRESS: run trials on Dask: local, local:WORKERS or tcp://HOST:PORT"
+    )
     ignore_fixtures: tuple[str, ...] = _option(TEXTS, ())
     ignore_changes: tuple[str, ...] = _option(TEXTS, ())
 
-    regrade: str | None = _option(TEXT)
-    resume: str | None = _option(TEXT)
-    retry_errors: bool = _option(SWITCH, False)
-    changed: bool = _option(SWITCH, False)
-    sweep: bool = _option(SWITCH, False)
+    resume: str | None = _option(
+        TEXT, None, "RUN: finish a run: only its unfinished trials are run"
+    )
+    retry_errors: bool = _option(
+        SWITCH, False, "with a resume, also rerun the trials where a provider erred"
+    )
+    regrade: str | None = _option(
+        TEXT, None, "RUN: grade a stored run with today's checks, and call no agent"
+    )
+    changed: bool = _option(
+        SWITCH, False, "run only the tasks that a change can affect, and reuse the rest"
+    )
+    sweep: bool = _option(
+        SWITCH, False, "also run each task with each tool failing, against its always-checks"
+    )
 
-    graders: tuple[str, ...] = _option(_GRADERS, GRADERS)
-    judge: str | None = _option(TEXT)
-    judge_base_url: str | None = _option(TEXT)
+    judge: str | None = _option(
+        TEXT, None, "MODEL: the judge, as openai:MODEL, anthropic:MODEL or ollama:MODEL"
+    )
+    judge_base_url: str | None = _option(
+        TEXT, None, "URL: the judge's endpoint, where it is not the agent's"
+    )
     judge_concurrency: int = _option(COUNT, 8)
     judge_requests_per_minute: float | None = _option(POSITIVE)
-    judge_failed: bool = _option(SWITCH, False)
+    judge_failed: bool = _option(
+        SWITCH, False, "ask judges even about trials that a code check has failed"
+    )
     judge_cache: bool = _option(SWITCH, True)
-    budget: float | None = _option(POSITIVE)
+    graders: tuple[str, ...] = _option(
+        _GRADERS, _EVERY_GRADER, "LIST: from code,judge,human; checks of the others are left out"
+    )
+    budget: float | None = _option(
+        POSITIVE, None, "USD: stop, resumably, before the run costs more than this"
+    )
     prices: Mapping[str, Mapping[str, float]] | None = _option(_PRICES)
 
-    min_pass_rate: float | None = _option(RATE)
-    confidence: float | None = _option(CONFIDENCE)
-    max_trials: int | None = _option(COUNT)
-    baseline: str | None = _option(TEXT)
-    margin: float | None = _option(RATE)
-    max_cost_ratio: float | None = _option(POSITIVE)
-    max_token_ratio: float | None = _option(POSITIVE)
-    max_latency_ratio: float | None = _option(POSITIVE)
-    min_judge_agreement: float | None = _option(RATE)
-    correct_for_judges: bool | None = _option(SWITCH)
-    require_tool_coverage: bool | None = _option(SWITCH)
+    min_pass_rate: float | None = _option(
+        RATE, None, "RATE: the suite's threshold, in place of 'every trial passes'"
+    )
+    confidence: float | None = _option(
+        CONFIDENCE, None, "LEVEL: run until the thresholds are settled at this level, as 0.95"
+    )
+    max_trials: int | None = _option(COUNT, None, "N: a cap on the trials of the whole run")
+    baseline: str | None = _option(
+        TEXT, None, "RUN: a run or a baseline file that this run must not be worse than"
+    )
+    margin: float | None = _option(
+        RATE, None, "RATE: the drop from the baseline's pass rate that is tolerated"
+    )
+    max_cost_ratio: float | None = _option(
+        POSITIVE, None, "X: block above this multiple of the baseline's cost"
+    )
+    max_token_ratio: float | None = _option(
+        POSITIVE, None, "X: block above this multiple of the baseline's tokens"
+    )
+    max_latency_ratio: float | None = _option(
+        POSITIVE, None, "X: block above this multiple of the baseline's latency"
+    )
+    min_judge_agreement: float | None = _option(
+        RATE, None, "RATE: require judges calibrated to this agreement"
+    )
+    correct_for_judges: bool | None = _option(
+        SWITCH, None, "gate on the pass rate corrected for the judges' errors"
+    )
+    require_tool_coverage: bool | None = _option(
+        SWITCH, None, "block if a tool has no task that calls or checks it"
+    )
 
-    def policy(self, base: Policy | None = None) -> Policy:
+    def policy(self, base: "Policy") -> "Policy":
         """`base` with the gate options that are set here. Reading the baseline is left to the
         caller, since that needs the store."""
-        given = {
-            option.name: getattr(self, option.name)
-            for option in fields(Policy)
-            if option.name != "baseline" and getattr(self, option.name) is not None
+        given = {name: getattr(self, name) for name in vars(base) if name != "baseline"}
+        return replace(base, **{name: value for name, value in given.items() if value is not None})
+
+
+def flag_arguments() -> dict[str, dict[str, Any]]:
+    """What argparse needs for each flag, by the name of its option."""
+    flags: dict[str, dict[str, Any]] = {
+        "profile": {
+            "metavar": "NAME",
+            "help": "use the options in [tool.evalpyramid.profiles.NAME]",
         }
-        return Policy(**{**vars(base or Policy()), **given})
+    }
+    for option in fields(Settings):
+        text, rule = option.metadata["flag"], option.metadata["rule"]
+        if text and rule is SWITCH:
+            flags[option.name] = {"action": "store_true", "help": text}
+        elif text:
+            placeholder, _, text = text.partition(": ")
+            flags[option.name] = {"type": _PARSERS[rule], "metavar": placeholder, "help": text}
+    return flags
 
 
+_PARSERS: dict[Rule, Callable[[str], object]] = {
+    TEXT: str,
+    **dict.fromkeys((COUNT, WHOLE), int),
+    **dict.fromkeys((RATE, POSITIVE, CONFIDENCE), float),
+    _GRADERS: lambda text: tuple(name.strip() for name in text.split(",")),
+}
 _RULES: dict[str, Rule] = {option.name: option.metadata["rule"] for option in fields(Settings)}
 _ROOT_MARKERS = (".evalpyramid", "pyproject.toml", "pytest.ini", "pytest.toml", "setup.py", ".git")
 
@@ -162,6 +237,8 @@ def _flags(given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def _read_table(path: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:

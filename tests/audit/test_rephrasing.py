@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.suites import agent_calls, by_task, write_suite
 
 import evalpyramid as ep
-from evalpyramid._engine.variations_offline import REWRITES, protected
+from evalpyramid._tasks.variations.offline import REWRITES, protected
 
 GUARDED = """
     def guarded(message):

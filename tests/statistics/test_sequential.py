@@ -12,14 +12,10 @@ from hypothesis import strategies as st
 
 from evalpyramid._errors import Error
 from evalpyramid._gate.planning import simulate
-from evalpyramid._gate.sequential import (
-    SequentialPlan,
-    decide_fixed,
-    decide_sequential,
-    fixed_rounds,
-    refuse_unreachable,
-)
+from evalpyramid._gate.sequential_decision import decide_fixed, decide_sequential
 from evalpyramid._gate.sequential_ledger import Wager
+from evalpyramid._gate.sequential_plan import SequentialPlan
+from evalpyramid._gate.sequential_reach import fixed_rounds, refuse_unreachable
 from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
 from evalpyramid._statistics.forecast import Forecaster
 from evalpyramid._statistics.staking import both_stakes, draw_chances

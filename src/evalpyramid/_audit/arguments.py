@@ -18,6 +18,8 @@ _ITEMS_TRIED = 2
 
 @dataclass(frozen=True)
 class Mistake:
+    """One wrong value in a call."""
+
     kind: Literal["wrong amount", "wrong id"]
     argument: str
     name: str  # the argument, or the field within it, as "items.quantity"

@@ -2,34 +2,32 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias, get_args
 
 from evalpyramid._audit import explain
 from evalpyramid._audit.call_faults import CallFaults
 from evalpyramid._audit.controls import run_controls
 from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_passed
-from evalpyramid._audit.inference import Inference
-from evalpyramid._audit.mutant import Mutant
-from evalpyramid._audit.neighbours import Neighbours
-from evalpyramid._audit.reply_faults import reply_faults
-from evalpyramid._audit.subject import Subject
-from evalpyramid._audit.world import Replay, World
-from evalpyramid._engine.controls import DOING_NOTHING
+from evalpyramid._audit.mutants import Mutant, has_reply, reply_faults
+from evalpyramid._audit.world import Inference, Replay, World
 from evalpyramid._errors import Error, StopRun
 from evalpyramid._gate.figures import check_title
 from evalpyramid._introspection.safety import why_not_replayable
 from evalpyramid._records.audit import Audit, FaultKind, KindFigures, Survivor, Unaudited
 from evalpyramid._records.describe import shorten
-from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.grades import Grade
-from evalpyramid._records.runs import TrialRecord
-from evalpyramid._records.values import is_missing
+from evalpyramid._records.runs import TaskRecord, TrialRecord
+from evalpyramid._records.values import Json, is_missing
 from evalpyramid._store.runs import now
 from evalpyramid._store.store import Store
+from evalpyramid._tasks.controls import DOING_NOTHING
+from evalpyramid._tasks.task import Task
 
 _Found: TypeAlias = dict[tuple[FaultKind, str], Survivor | None]  # by fault; None if it was caught
 
+_TASKS_READ = 30
 _TRIALS_READ = 20
 _TRIALS_AUDITED = 3  # of a task, each with another sequence of calls
 _INFERRED = (
@@ -44,6 +42,8 @@ _STALE = "In {tests}, accept names a fault that did not survive, and can go: "
 
 
 class Auditor:
+    """Plants faults in each task's passing trials, and counts those that its checks catch."""
+
     def __init__(self, store: Store, run: str, examiner: Examiner) -> None:
         # Variations and swept faults share their task's body, so they would repeat its findings.
         self.tasks = {
@@ -66,17 +66,17 @@ class Auditor:
             self._reached.add(task)
             self._audit.unaudited.append(Unaudited(task, shorten(reason, 400)))
 
-    def audit(self, subject: Subject) -> None:
+    def audit(self, task: Task) -> None:
         try:
             if self._audit.stopped:
                 raise StopRun(self._audit.stopped)
-            self._audit_task(subject)
-            self._reached.add(subject.record.id)
+            self._audit_task(task)
+            self._reached.add(task.record.id)
         except StopRun as stop:
             self._audit.stopped = str(stop)
-            self.pass_over(subject.record.id, "The audit stopped early.")
+            self.pass_over(task.record.id, "The audit stopped early.")
         except Error as error:
-            self.pass_over(subject.record.id, str(error))
+            self.pass_over(task.record.id, str(error))
 
     def finish(self, why_not_reached: str) -> Audit:
         audit = self._audit
@@ -94,27 +94,27 @@ class Auditor:
         audit.cost_usd = self._examiner.cost_usd
         return audit
 
-    def _audit_task(self, subject: Subject) -> None:
-        trials = self._candidates(subject)
-        self._audit.controls += run_controls(self._examiner, subject, trials[0])
+    def _audit_task(self, task: Task) -> None:
+        trials = self._candidates(task)
+        self._audit.controls += run_controls(self._examiner, task, trials[0])
         found: _Found = {}
-        for trial in self._passing(subject, trials):
-            for index, base, mutant in self._mutants(subject, trial):
+        for trial in self._passing(task, trials):
+            for index, base, mutant in self._mutants(task, trial):
                 # A fault counts once for a task, and survives if it does so anywhere.
                 if found.get(key := (mutant.kind, mutant.fault)) is None:
-                    grade = self._grade(subject, trial, index, mutant.evidence)
-                    if (caught := self._catches(subject, grade)) is not None:
+                    grade = self._grade(task, trial, index, mutant.evidence)
+                    if (caught := self._catches(task, grade)) is not None:
                         found[key] = None if caught else _survivor(trial, base, mutant)
             # A body that wears out its fixtures would seem to have caught everything.
-            if self._grade(subject, trial, 0, trial.evidence).outcome != "passed":
+            if self._grade(task, trial, 0, trial.evidence).outcome != "passed":
                 raise Error("The same evidence passes once and then fails, so no verdict is safe.")
         if not found:
             raise Error("Its trials have no reply, tool log or state to plant a fault in.")
-        self._count(subject, found)
+        self._count(task, found)
 
-    def _candidates(self, subject: Subject) -> list[TrialRecord]:
+    def _candidates(self, task: Task) -> list[TrialRecord]:
         """One trial for each sequence of calls. Checks may have changed, so failed ones will do."""
-        entries = self._store.tallies.entries(self._audit.run, subject.record.id)
+        entries = self._store.tallies.entries(self._audit.run, task.record.id)
         ran = [entry for entry in entries if not entry.run_erred]
         if not ran:
             raise Error("None of its trials ran to the end.")
@@ -126,11 +126,11 @@ class Auditor:
             by_calls.setdefault(tuple((call.name, not call.error) for call in calls), trial)
         return list(by_calls.values())
 
-    def _passing(self, subject: Subject, trials: list[TrialRecord]) -> list[TrialRecord]:
+    def _passing(self, task: Task, trials: list[TrialRecord]) -> list[TrialRecord]:
         passing: list[TrialRecord] = []
         why = ""
         for trial in trials:
-            grade = self._grade(subject, trial, 0, trial.evidence)
+            grade = self._grade(task, trial, 0, trial.evidence)
             if grade.outcome == "passed":
                 passing.append(trial)
             else:
@@ -141,63 +141,61 @@ class Auditor:
             raise Error(f"No stored trial passes today's checks ({why}).")
         return passing
 
-    def _grade(self, subject: Subject, trial: TrialRecord, index: int, part: Evidence) -> Grade:
+    def _grade(self, task: Task, trial: TrialRecord, index: int, part: Evidence) -> Grade:
         """The trial, with `part` in place of one of its agent runs."""
         parts = trial.evidence.parts
         parts[index] = part
         evidence = replace(parts[0], further=parts[1:])
-        return self._examiner.grade(subject.run_body, trial.number, evidence)
+        return self._examiner.grade(task, trial.number, evidence)
 
-    def _mutants(
-        self, subject: Subject, trial: TrialRecord
-    ) -> Iterator[tuple[int, Evidence, Mutant]]:
+    def _mutants(self, task: Task, trial: TrialRecord) -> Iterator[tuple[int, Evidence, Mutant]]:
         for index, part in enumerate(trial.evidence.parts):
-            world = self._world(subject, index, part)
+            world = self._world(task, index, part)
             # A world makes parallel calls one at a time, which the checks must not object to.
-            if self._grade(subject, trial, index, world.base).outcome == "passed":
+            if self._grade(task, trial, index, world.base).outcome == "passed":
                 for mutant in CallFaults(world, self._neighbours.actions()):
                     yield index, world.base, mutant
-            for mutant in reply_faults(part, self._neighbours.replies(subject.record)):
+            for mutant in reply_faults(part, self._neighbours.replies(task.record)):
                 yield index, part, mutant
 
-    def _world(self, subject: Subject, index: int, recorded: Evidence) -> World:
-        job = subject.jobs[index] if index < len(subject.jobs) else None
+    def _world(self, task: Task, index: int, recorded: Evidence) -> World:
+        job = task.jobs[index] if index < len(task.jobs) else None
         if job and job.env and not is_missing(recorded.state):
             obstacle = why_not_replayable(job.env, recorded.initial_state)
             if not obstacle and (replay := Replay.if_faithful(job, recorded)):
                 return replay
             if any(call.changed_state for call in recorded.calls):
                 note = _INFERRED.replace("OBSTACLE", obstacle or _UNFAITHFUL)
-                self._note(note + _DECLARE * bool(obstacle), subject)
+                self._note(note + _DECLARE if obstacle else note, task)
         return Inference(recorded)
 
-    def _catches(self, subject: Subject, grade: Grade) -> bool | None:
+    def _catches(self, task: Task, grade: Grade) -> bool | None:
         """None if it rests on a judge that gave no verdict."""
         if catchers := objections(grade):
             failed = (check for check in catchers if check.verdict == "fail")
-            self._catchers.update(check_title(check, subject.record.id) for check in failed)
+            self._catchers.update(check_title(check, task.record.id) for check in failed)
             return True
         if any(check.mandatory and check.verdict == "unknown" for check in grade.checks):
-            self._note(_NO_VERDICT, subject)
+            self._note(_NO_VERDICT, task)
             return None
         if left_out(grade):
-            self._note(_NOT_ASKED, subject)
+            self._note(_NOT_ASKED, task)
         return False
 
-    def _count(self, subject: Subject, found: _Found) -> None:
-        controls, test = subject.controls, _test_of(subject)
+    def _count(self, task: Task, found: _Found) -> None:
+        controls, test = task.controls, _test_of(task)
         for key in controls.accept if controls else ():
             self._accepted.setdefault((test, key), key.startswith(DOING_NOTHING))
         self._audit.tasks += 1
         for (kind, fault), survivor in found.items():
             self._kinds[kind].planted += 1
             self._kinds[kind].caught += survivor is None
-            if survivor and controls and (used := controls.accepting(fault, subject.case_id)):
+            if survivor and controls and (used := controls.accepting(fault, task.case_label)):
                 survivor.accepted, self._accepted[test, used] = controls.accept[used], True
             self._audit.survivors += [survivor] if survivor else []
 
-    def _note(self, text: str, subject: Subject) -> None:
-        self._notes[text][_test_of(subject)] = None
+    def _note(self, text: str, task: Task) -> None:
+        self._notes[text][_test_of(task)] = None
 
 
 def _survivor(trial: TrialRecord, base: Evidence, mutant: Mutant) -> Survivor:
@@ -205,5 +203,35 @@ def _survivor(trial: TrialRecord, base: Evidence, mutant: Mutant) -> Survivor:
     return Survivor(trial.task, trial.number, mutant.kind, mutant.fault, mutant.change, *shown)
 
 
-def _test_of(subject: Subject) -> str:
-    return subject.record.name.partition("[")[0]
+def _test_of(task: Task) -> str:
+    return task.record.name.partition("[")[0]
+
+
+@dataclass(frozen=True)
+class _Neighbour:
+    """One passing trial of another task."""
+
+    input: Json
+    replies: list[Json]
+    actions: list[Call]
+
+
+class Neighbours:
+    """What other tasks of the run said and did, to be planted where it does not belong."""
+
+    def __init__(self, store: Store, run: str, tasks: list[TaskRecord]) -> None:
+        self._all = []
+        for task in tasks[:: len(tasks) // _TASKS_READ + 1]:
+            entries = store.tallies.entries(run, task.id)
+            if entry := next((one for one in entries if one.outcome == "passed"), None):
+                evidence = store.trials.get(entry.id).evidence
+                actions = [call for call in evidence.calls if call.changed_state]
+                replies = [evidence.reply] if has_reply(evidence) else []
+                self._all.append(_Neighbour(task.input, replies, actions))
+
+    def replies(self, task: TaskRecord) -> list[Json]:
+        return [reply for one in self._all if one.input != task.input for reply in one.replies]
+
+    def actions(self) -> list[Call]:
+        """One call of each tool that changed the state."""
+        return [*{call.name: call for one in self._all for call in one.actions}.values()]

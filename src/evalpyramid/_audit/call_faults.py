@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from evalpyramid._audit.arguments import Mistake, leaves, mistakes, words_of
-from evalpyramid._audit.explain import source_of
-from evalpyramid._audit.mutant import Mutant
+from evalpyramid._audit.mutants import Mutant, source_of
 from evalpyramid._audit.world import Move, World, moves_of
 from evalpyramid._records.describe import describe_call, shorten
 from evalpyramid._records.evidence import Call, Evidence

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_passed
-from evalpyramid._audit.subject import Subject
-from evalpyramid._engine.controls import DOING_NOTHING
 from evalpyramid._introspection.safety import why_not_replayable
 from evalpyramid._records.audit import Control
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.runs import TrialRecord
 from evalpyramid._running.job import Agent, Say
 from evalpyramid._running.runner import run_one
+from evalpyramid._tasks.controls import DOING_NOTHING
+from evalpyramid._tasks.task import Task
 
 _PASSES_IDLE = (
     "An agent that calls no tool and says nothing passes. Add a check on what must happen, or, if "
@@ -19,19 +19,17 @@ _PASSES_IDLE = (
 )
 
 
-def run_controls(examiner: Examiner, subject: Subject, trial: TrialRecord) -> Iterator[Control]:
+def run_controls(examiner: Examiner, task: Task, trial: TrialRecord) -> Iterator[Control]:
     """`trial` is any stored trial that ran, for its messages and its starting state."""
-    if subject.controls is None:
+    if task.controls is None:
         return
-    if not subject.controls.accepting(DOING_NOTHING, subject.case_id):
-        yield Control(subject.record.id, "do nothing", *_do_nothing(examiner, subject, trial))
-    if solver := subject.controls.solver(subject.case):
-        yield Control(subject.record.id, "solution", *_solve(examiner, subject, trial, solver))
+    if not task.controls.accepting(DOING_NOTHING, task.case_label):
+        yield Control(task.record.id, "do nothing", *_do_nothing(examiner, task, trial))
+    if solver := task.controls.solver(task.case):
+        yield Control(task.record.id, "solution", *_solve(examiner, task, trial, solver))
 
 
-def _do_nothing(
-    examiner: Examiner, subject: Subject, trial: TrialRecord
-) -> tuple[bool | None, str]:
+def _do_nothing(examiner: Examiner, task: Task, trial: TrialRecord) -> tuple[bool | None, str]:
     recorded = trial.evidence
     idle = replace(
         recorded,
@@ -43,7 +41,7 @@ def _do_nothing(
         tool_log="reported" if recorded.tool_log == "missing" else recorded.tool_log,
         log="",
     )
-    grade = examiner.grade(subject.run_body, trial.number, idle)
+    grade = examiner.grade(task, trial.number, idle)
     if objections(grade):
         return True, ""
     if grade.outcome == "passed" and not left_out(grade):
@@ -52,9 +50,9 @@ def _do_nothing(
 
 
 def _solve(
-    examiner: Examiner, subject: Subject, trial: TrialRecord, solver: Agent
+    examiner: Examiner, task: Task, trial: TrialRecord, solver: Agent
 ) -> tuple[bool | None, str]:
-    job = subject.jobs[0]
+    job = task.jobs[0]
     if job.env and (obstacle := why_not_replayable(job.env, trial.evidence.initial_state)):
         return None, f"The solution was not run: the environment may be real, since {obstacle}."
     if not all(isinstance(turn, Say) for turn in job.script):
@@ -62,7 +60,7 @@ def _solve(
     evidence = run_one(replace(job, agent=solver), 0).result()
     if evidence.error:
         return False, f"The solution did not finish: {shorten(evidence.error.message, 300)}"
-    grade = examiner.grade(subject.run_body, trial.number, evidence)
+    grade = examiner.grade(task, trial.number, evidence)
     if grade.outcome == "passed":
         return True, ""
     why = shorten(why_not_passed(grade), 300)

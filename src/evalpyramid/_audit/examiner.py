@@ -1,25 +1,25 @@
 """Grading evidence that is not stored, by code and on request by judges."""
 
-from collections.abc import Callable
-from typing import TypeAlias, cast
+from typing import cast
 
 from evalpyramid._engine.budget import Budget
 from evalpyramid._errors import StopRun
 from evalpyramid._grading.body import triage
-from evalpyramid._grading.checklist import Checklist, DeferredCheck
+from evalpyramid._grading.checklist import DeferredCheck
 from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._records.evidence import Evidence, Usage, total_cost
 from evalpyramid._records.grades import CheckResult, Grade, decide_outcome
 from evalpyramid._settings import Settings
 from evalpyramid._store.store import Store
-
-RunBody: TypeAlias = Callable[[int, Evidence], Checklist]  # given a trial's number and evidence
+from evalpyramid._tasks.task import Task
 
 _LEFT_OUT = "it has no mandatory code check, and judges are asked only with --judges"
 
 
 class Examiner:
+    """Grades evidence at once, and keeps what the judges cost."""
+
     def __init__(self, store: Store, settings: Settings, *, judged: bool) -> None:
         self.judged = judged
         self._judges = Judges(settings, cache=store.verdicts, notify=lambda news: None)
@@ -30,10 +30,11 @@ class Examiner:
     def cost_usd(self) -> float | None:
         return total_cost(self._usage) if self._usage else 0.0
 
-    def grade(self, run_body: RunBody, number: int, evidence: Evidence) -> Grade:
+    def grade(self, task: Task, number: int, evidence: Evidence) -> Grade:
         """Raises `StopRun` if a judge is needed and cannot be asked."""
         graders = ("code", "judge") if self.judged else ("code",)
-        checklist = run_body(number, evidence)
+        assert task.body is not None
+        checklist = task.body(number, evidence)
         results, deferred = triage(checklist, evidence, graders=graders, judge_failed=False)
         for check in deferred:
             if check.mandatory and not any(r.mandatory and r.verdict == "fail" for r in results):

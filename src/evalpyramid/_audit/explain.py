@@ -2,27 +2,16 @@
 
 import difflib
 import itertools
-import json
 from collections.abc import Iterator, Sequence
 
-from evalpyramid._audit.mutant import Mutant
-from evalpyramid._errors import Unknown
+from evalpyramid._audit.mutants import Mutant, source_of
 from evalpyramid._records.describe import describe_call, shorten
 from evalpyramid._records.evidence import Evidence
-from evalpyramid._records.values import TAG, Json, decode, plain
+from evalpyramid._records.values import TAG, Json, plain
 
 _WIDTH = 200
 _MOST_CALLS = 20
 _LONGEST_LITERAL = 160
-
-
-def source_of(value: Json) -> str:
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    try:
-        return repr(decode(value))
-    except Unknown:
-        return repr(plain(value))
 
 
 def diff(base: Evidence, planted: Evidence) -> str:

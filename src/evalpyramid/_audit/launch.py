@@ -1,4 +1,4 @@
-"""Starting pytest as a run was started, since only pytest can reach a body and its fixtures."""
+"""An audit from outside: it is started in pytest, which alone can reach a test, and decided on."""
 
 import json
 import os
@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalpyramid._errors import Error
+from evalpyramid._gate.decision import Gate
 from evalpyramid._records.audit import Audit
+from evalpyramid._records.describe import counted, percent
 from evalpyramid._records.runs import RunRecord
 from evalpyramid._store.store import Store
 
@@ -18,6 +20,8 @@ _LINES_SHOWN = 15
 
 @dataclass(frozen=True)
 class Request:
+    """What `evalpyramid audit` was asked for."""
+
     run: str
     judged: bool = False
     judge: str | None = None
@@ -39,7 +43,7 @@ def run_audit(store: Store, request: Request, project: Path) -> Audit:
         end = run.arguments.index("--") if "--" in run.arguments else len(run.arguments)
         done = subprocess.run(
             [
-                *(sys.executable, "-m", "evalpyramid._plugin.audit_main"),
+                *(sys.executable, "-m", "evalpyramid._plugin.audit"),
                 *(json.dumps(vars(request)), str(answer)),
                 *(*run.arguments[:end], *own, *run.arguments[end:]),
             ],
@@ -68,3 +72,20 @@ def _folders(run: RunRecord, project: Path) -> tuple[Path, Path]:
     root = Path(run.root) if Path(run.root).is_dir() else project
     directory = root / os.path.relpath(run.directory, run.root)
     return root, directory.resolve() if directory.is_dir() else root
+
+
+def decide_audit(audit: Audit, min_caught: float) -> Gate:
+    share = audit.share_caught
+    caught = f"The checks caught {percent(share or 0)} of the faults"
+    blocks, doubts = [], []
+    if share is not None and share < min_caught - 1e-9:
+        blocks.append(f"{caught}, and {percent(min_caught)} is required.")
+    if failed := sum(control.held is False for control in audit.controls):
+        blocks.append(f"{counted(failed, 'control')} failed.")
+    if audit.unaudited:
+        doubts.append(f"{counted(len(audit.unaudited), 'task')} could not be audited.")
+    if share is None:
+        doubts.append("No fault was planted that is not accepted, so the checks were not tested.")
+    if blocks or doubts:
+        return Gate("block" if blocks else "undecided", [*blocks, *doubts])
+    return Gate("ship", [f"{caught}; {percent(min_caught)} is required."])

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from evalpyramid._audit.gate import decide_audit
-from evalpyramid._audit.launch import Request, run_audit
+from evalpyramid._audit.launch import Request, decide_audit, run_audit
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._gate.coverage import coverage
 from evalpyramid._gate.decision import EXIT_CODES

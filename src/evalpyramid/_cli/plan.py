@@ -8,8 +8,8 @@ from evalpyramid._gate.baseline import load_baseline
 from evalpyramid._gate.history import earlier_counts
 from evalpyramid._gate.planning import Planner, Prospect, Subject
 from evalpyramid._gate.results import read_results
-from evalpyramid._gate.sequential import refuse_unreachable
 from evalpyramid._gate.sequential_ledger import Demands
+from evalpyramid._gate.sequential_reach import refuse_unreachable
 from evalpyramid._records.describe import counted, dollars, duration, percent
 from evalpyramid._records.runs import Policy, TaskRecord
 from evalpyramid._reports.text import Page, Piece

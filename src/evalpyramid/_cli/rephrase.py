@@ -8,19 +8,21 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from evalpyramid._cli.common import open_store
-from evalpyramid._engine.variations_file import Written, read_variations, write_variations
-from evalpyramid._engine.variations_writing import (
-    Original,
-    Unusable,
-    Writer,
-    chosen_styles,
-    originals,
-)
 from evalpyramid._errors import Error
 from evalpyramid._models.model import model as make_model
 from evalpyramid._models.usage import price
 from evalpyramid._records.describe import counted, dollars, printable, shorten
 from evalpyramid._settings import COUNT, find_root, load_settings, validate
+from evalpyramid._tasks.variations.written import (
+    Original,
+    Unusable,
+    Writer,
+    Written,
+    chosen_styles,
+    originals,
+    read_variations,
+    write_variations,
+)
 
 _Names = Annotated[list[str] | None, Parameter(json_list=False)]
 

@@ -1,1 +1,1 @@
-"""Plans a run, schedules its trials and decides when to stop."""
+"""One owner of a run, which plans it, schedules its trials and decides when to stop."""

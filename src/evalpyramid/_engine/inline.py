@@ -1,27 +1,25 @@
-"""Running an agent from an ordinary test, a script or a notebook."""
+"""A trial whose agent is run by the code that checks it: an ordinary test, or a script."""
 
 import asyncio
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol, cast
 
-from evalpyramid._engine import host
-from evalpyramid._engine.declaration import check_trial_options
-from evalpyramid._environment.faults import Fault
+from evalpyramid._engine.scheduler import add_prices
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._grading.checklist import Checklist, DeferredCheck
 from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._grading.trial import Trial
-from evalpyramid._models.usage import price
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import CheckResult
 from evalpyramid._running import logs
-from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, script_of
+from evalpyramid._running.job import Job
 from evalpyramid._running.runner import run_one
-from evalpyramid._settings import Settings, find_root, load_settings
+from evalpyramid._settings import Settings
+from evalpyramid._tasks.task import Task, trial_seed
 
 
 class InlineChecklist(Checklist):
@@ -51,105 +49,102 @@ class InlineChecklist(Checklist):
             self.add(self._judges.resolve(cast(JudgedCheck, check)))
 
 
-class Keeper(Protocol):
-    """Whoever counts the trial: the test under way, or no one."""
+class Payer(Protocol):
+    """The run in which an inline trial counts."""
 
-    settings: Settings
+    def admit(self, task: Task, job: Job) -> None:
+        """Raises `StopRun` if the run may not call an agent again."""
 
-    def recall(self, job: Job) -> Evidence | None:
-        """Stored evidence to use in place of running the agent."""
-
-    def seed(self) -> int: ...
-
-    def keep(self, evidence: Evidence) -> Trial[Any]: ...
+    def pay_for(self, evidence: Evidence) -> Evidence:
+        """Gives the evidence as it will be stored."""
 
 
-class Unkept:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+class InlineTrial:
+    """One execution of a test, with each `ep.run` in it. Outside a test, one `ep.run`.
 
-    def recall(self, job: Job) -> None:
-        return None
-
-    def seed(self) -> int:
-        return random.SystemRandom().getrandbits(32)
-
-    def keep(self, evidence: Evidence) -> Trial[Any]:
-        for usage in evidence.usage:
-            if usage.cost_usd is None:
-                usage.cost_usd = price(usage, self.settings.prices)
-        return Trial(evidence, InlineChecklist(self.settings))
-
-
-def run(
-    agent: Callable[..., Any],
-    input: Any,
-    /,
-    *,
-    env: Any = None,
-    faults: Sequence[Fault] = (),
-    timeout: float | None = None,
-    max_calls: int = DEFAULT_MAX_CALLS,
-) -> Trial[Any]:
-    """Run an agent, sync or async, once, and return the trial to assert on.
-
-    In a pytest test it counts in the run and its gate. `env` is a factory, or an environment that
-    the test has built. Raises `Error` if the agent crashes or runs out of time.
+    With `stored` evidence no agent is run: each `ep.run` gets the next part of that.
     """
-    __tracebackhide__ = True
-    keeper, job = _prepare(agent, input, env, faults, timeout, max_calls)
-    if (evidence := keeper.recall(job)) is None:
-        with logs.captured(echo=True):
-            future = run_one(job, keeper.seed())
-            try:
-                evidence = future.result()
-            finally:
-                future.cancel()
-    return _conclude(keeper, evidence)
 
+    def __init__(
+        self,
+        settings: Settings,
+        task: Task | None = None,
+        number: int = 1,
+        *,
+        stored: Evidence | None = None,
+        payer: Payer | None = None,
+    ) -> None:
+        self.settings = settings
+        self.checklist = InlineChecklist(settings, task.test if task else None)
+        self.parts = stored.parts if stored else []
+        self._task = task
+        self._number = number
+        self._is_stored = stored is not None
+        self._payer = payer
+        self._asked = 0
 
-async def run_async(
-    agent: Callable[..., Any],
-    input: Any,
-    /,
-    *,
-    env: Any = None,
-    faults: Sequence[Fault] = (),
-    timeout: float | None = None,
-    max_calls: int = DEFAULT_MAX_CALLS,
-) -> Trial[Any]:
-    """As `run`, but an async agent runs on the caller's event loop, where its clients live."""
-    __tracebackhide__ = True
-    keeper, job = _prepare(agent, input, env, faults, timeout, max_calls)
-    if (evidence := keeper.recall(job)) is None:
-        with logs.captured(echo=True):
-            future = run_one(job, keeper.seed(), asyncio.get_running_loop())
-            evidence = await asyncio.wrap_future(future)
-    return _conclude(keeper, evidence)
+    @property
+    def evidence(self) -> Evidence:
+        evidence, *further = self.parts or [Evidence(tool_log="missing")]
+        evidence.further = further
+        return evidence
 
+    def run(self, job: Job) -> Trial[Any]:
+        __tracebackhide__ = True
+        if (evidence := self._recall(job)) is None:
+            with logs.captured(echo=True):
+                future = run_one(job, self._seed())
+                try:
+                    evidence = self._keep(future.result())
+                finally:
+                    future.cancel()
+        return self._trial(evidence)
 
-def _prepare(
-    agent: Callable[..., Any],
-    input: Any,
-    env: Any,
-    faults: Sequence[Fault],
-    timeout: float | None,
-    max_calls: int,
-) -> tuple[Keeper, Job]:
-    factory = env if env is None or callable(env) else lambda: env
-    check_trial_options(factory, faults, timeout, max_calls)
-    keeper: Keeper = (
-        host.sessions[-1]().keeper() if host.sessions else Unkept(load_settings(find_root()))
-    )
-    limit = timeout or keeper.settings.timeout
-    job = Job(Agent(agent), script_of(input), limit, factory, None, faults, max_calls, False)
-    return keeper, job
+    async def run_async(self, job: Job) -> Trial[Any]:
+        __tracebackhide__ = True
+        if (evidence := self._recall(job)) is None:
+            with logs.captured(echo=True):
+                future = run_one(job, self._seed(), asyncio.get_running_loop())
+                evidence = self._keep(await asyncio.wrap_future(future))
+        return self._trial(evidence)
 
+    def close(self, error: BaseException | None) -> None:
+        """The test has ended. An agent's own error is in the evidence, and is no failed check."""
+        ours = isinstance(error, TrialError) and error.who != "grader"
+        self.checklist.close(None if ours else error)
+        self.abandon()
 
-def _conclude(keeper: Keeper, evidence: Evidence) -> Trial[Any]:
-    __tracebackhide__ = True
-    trial = keeper.keep(evidence)
-    if error := evidence.error:
-        message = f"The {error.who} erred ({error.kind}). {error.message}\n{error.traceback}"
-        raise TrialError(message.strip(), who=error.who, kind=error.kind)
-    return trial
+    def abandon(self) -> None:
+        self.checklist.watch.stop()
+        self.checklist.collected = False
+
+    def _recall(self, job: Job) -> Evidence | None:
+        self.checklist.watch.stop()
+        self._asked += 1
+        if self._is_stored and self._asked > len(self.parts):
+            raise TrialError("The stored trial has no evidence of this agent run.", who="grader")
+        if self._task and self._is_stored and self._asked > len(self._task.inline_jobs):
+            self._task.inline_jobs.append(job)
+        if self._task and self._payer and not self._is_stored:
+            self._payer.admit(self._task, job)
+        return self.parts[self._asked - 1] if self._is_stored else None
+
+    def _seed(self) -> int:
+        if self._task is None:
+            return random.SystemRandom().getrandbits(32)
+        return trial_seed(self.settings.seed, f"{self._task.record.id} {self._asked}", self._number)
+
+    def _keep(self, evidence: Evidence) -> Evidence:
+        kept = self._payer.pay_for(evidence) if self._payer else add_prices(evidence, self.settings)
+        self.parts.append(kept)
+        return kept
+
+    def _trial(self, evidence: Evidence) -> Trial[Any]:
+        __tracebackhide__ = True
+        if self._task:
+            self.checklist.watch.start()
+        if error := evidence.error:
+            message = f"The {error.who} erred ({error.kind}). {error.message}\n{error.traceback}"
+            raise TrialError(message.strip(), who=error.who, kind=error.kind)
+        task = self._task.record.id if self._task else ""
+        return Trial(evidence, self.checklist, task=task, number=self._number)

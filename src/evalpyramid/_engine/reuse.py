@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from evalpyramid._engine.project import changed_files
-from evalpyramid._engine.tasks import Source, Task
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._store.store import Store
+from evalpyramid._tasks.task import Source, Task
 
 _RUNS_SEARCHED = 20
 

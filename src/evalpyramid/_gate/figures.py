@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from evalpyramid._records.evidence import Who
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grader, Verdict
-from evalpyramid._records.runs import Count, TaskRecord
-from evalpyramid._records.spend import Spend
+from evalpyramid._records.runs import Count, Spend, TaskRecord
 from evalpyramid._store.tallies import Tally
 
 

@@ -9,13 +9,10 @@ from math import ceil
 from statistics import fmean
 from typing import NamedTuple
 
-from evalpyramid._gate.sequential import (
-    SequentialPlan,
-    decide_sequential,
-    fixed_rounds,
-    trial_limit,
-)
+from evalpyramid._gate.sequential_decision import decide_sequential
 from evalpyramid._gate.sequential_ledger import NO_TRIALS, Demands
+from evalpyramid._gate.sequential_plan import SequentialPlan, trial_limit
+from evalpyramid._gate.sequential_reach import fixed_rounds
 from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
 from evalpyramid._statistics.rates import pass_rate
 

@@ -12,10 +12,9 @@ from evalpyramid._gate.figures import (
     tally_checks,
     tally_errors,
 )
-from evalpyramid._gate.sequential import SequentialResult, decide_fixed, decide_sequential
+from evalpyramid._gate.sequential_decision import SequentialResult, decide_fixed, decide_sequential
 from evalpyramid._records.describe import distinct_names
-from evalpyramid._records.runs import Count, Grading, Launch, Policy, RunRecord, TaskRecord
-from evalpyramid._records.spend import Spend
+from evalpyramid._records.runs import Count, Grading, Launch, Policy, RunRecord, Spend, TaskRecord
 from evalpyramid._statistics import intervals, rates
 from evalpyramid._statistics.intervals import Interval
 from evalpyramid._store.store import Store

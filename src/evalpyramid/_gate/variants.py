@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from evalpyramid._gate.figures import Outcomes, TaskFigures
 from evalpyramid._gate.results import Results
-from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.spend import Spend
+from evalpyramid._records.runs import Spend, TaskRecord
 from evalpyramid._statistics.intervals import Interval, suite_interval
 from evalpyramid._statistics.rates import pass_rate
 

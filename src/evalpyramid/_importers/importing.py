@@ -23,7 +23,7 @@ from evalpyramid._importers.selection import select
 from evalpyramid._records.describe import counted
 from evalpyramid._records.runs import Grading, RunRecord
 from evalpyramid._records.values import fingerprint
-from evalpyramid._store.ids import new_run_id
+from evalpyramid._store import new_run_id
 from evalpyramid._store.runs import now
 from evalpyramid._store.store import Store
 

@@ -1,109 +1,105 @@
-"""What pytest does in an audit: it sets up each stored task's fixtures, and hands over its body."""
+"""The process that `evalpyramid audit` starts: pytest sets up each stored task's fixtures, and
+hands its test to the audit in place of a run."""
 
 import functools
 import json
+import sys
 from collections.abc import Generator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from evalpyramid import _plugin
 from evalpyramid._audit.auditor import Auditor
 from evalpyramid._audit.examiner import Examiner
 from evalpyramid._audit.launch import Request
-from evalpyramid._audit.subject import Subject
-from evalpyramid._engine import host
-from evalpyramid._errors import Error
-from evalpyramid._grading.body import Body
-from evalpyramid._plugin import MARK
-from evalpyramid._plugin.audit_ordinary import StoredRuns
-from evalpyramid._plugin.selection import Selection
+from evalpyramid._engine.inline import InlineTrial
+from evalpyramid._errors import Error, TrialError
+from evalpyramid._grading.checklist import Checklist, ends_session
+from evalpyramid._plugin import LISTENER, Listener, compat, given_options
+from evalpyramid._plugin.session import Session
+from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._settings import load_settings, store_folder
-from evalpyramid._store.store import Store
+from evalpyramid._tasks.task import Task
 
 _GONE = "pytest no longer collects it. If it was renamed or moved, make a new run."
 
 
-class AuditSession:
-    """Stands in for the plugin's session, from start to end, so that no agent can be run."""
+class AuditSession(Session):
+    """Lists the tasks as a re-grade does, so that no agent is run and no environment built."""
 
     def __init__(
-        self, config: pytest.Config, request: Request, options: Mapping[str, Any], answer: Path
+        self, config: pytest.Config, listener: Listener, options: Mapping[str, Any], start: "Start"
     ) -> None:
-        self._store = store = Store(store_folder(config.rootpath))
-        config.add_cleanup(store.close)
-        run = store.runs.get(request.run)
-        given = {name: value for name, value in options.items() if name != "profile"}
-        given |= {n: v for n, v in (("judge", request.judge), ("budget", request.budget)) if v}
-        given["regrade"] = run.id  # tasks are then listed without building an environment
-        self._settings = load_settings(config.rootpath, profile=run.profile, overrides=given)
-        self._selection = Selection(config, self._settings, lambda: store, run)
-        examiner = Examiner(store, self._settings, judged=request.judged)
-        self._auditor = Auditor(store, run.id, examiner)
-        self._answer = answer
-        self._tasks: dict[pytest.Item, TaskRecord] = {}
-        self._item: pytest.Item | None = None
-        self._stored_runs: StoredRuns | None = None
-        host.sessions.append(lambda: self)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if metafunc.definition.get_closest_marker(MARK):
-            self._selection.expand(metafunc)
+        request = start.request
+        own = {"regrade": request.run, "judge": request.judge, "budget": request.budget}
+        options = {
+            k: v for k, v in options.items() if k not in ("resume", "retry_errors", "profile")
+        }
+        super().__init__(config, listener, options | {k: v for k, v in own.items() if v})
+        store = self.run.open_store()
+        examiner = Examiner(store, self.run.settings, judged=request.judged)
+        self._auditor = Auditor(store, self.run.id, examiner)
+        self._answer = start.answer
+        self._stored: dict[pytest.Item, TaskRecord] = {}
+        self._inline: InlineTrial | None = None
+        config.pluginmanager.register(self)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         for task in self._auditor.tasks if report.failed else ():
             if task.startswith(report.nodeid):
-                self._auditor.pass_over(task, f"It cannot be collected: {_cause(report)}")
+                self._auditor.pass_over(task, f"It cannot be collected: {compat.cause_of(report)}")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
         """One item for each stored task. No other test is run."""
-        self._selection.plan(items)
+        self.collection.place(items)
         yield
-        wanted = dict(self._auditor.tasks)
+        wanted, runs = dict(self._auditor.tasks), self.run.open_store().runs
         for item in items:
-            planned = self._selection.planned.get(item)
-            id = self._store.runs.stored_id(planned.task.record.id if planned else item.nodeid)
-            if id in wanted:
-                self._tasks[item] = wanted.pop(id)
-        items[:] = self._tasks
+            place = self.collection.places.get(item)
+            if (id := runs.stored_id(place.task.record.id if place else item.nodeid)) in wanted:
+                self._stored[item] = wanted.pop(id)
+        items[:] = self._stored
+
+    def _take_turn(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any]) -> None:
+        task.bind(arguments)
+        self._auditor.audit(replace(task, record=self._stored[item]))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
-        self._item = item
-        planned = self._selection.planned.get(item)
-        if isinstance(item, pytest.Function) and not (planned and planned.declaration):
-            self._stored_runs = runs = StoredRuns(item, self._tasks[item].id, self._settings)
-            try:
-                self._auditor.audit(Subject(self._tasks[item], runs.run_body, runs.jobs))
-            finally:
-                self._stored_runs = None
+        if isinstance(item, pytest.Function) and not self.collection.declared_task(item):
+            task = Task(self._stored[item], item.function)
+            task.body = functools.partial(self._execute, item, task)
+            self._auditor.audit(task)
             pytest.skip("audited")
 
-    def run_task(self, arguments: Mapping[str, Any]) -> None:
-        planned = self._selection.planned.get(self._item) if self._item else None
-        if not (self._item and planned and planned.declaration and planned.prototype):
-            raise Error("A task cannot be called from another test. Use ep.run() there.")
-        declaration, prototype = planned.declaration, planned.prototype
-        body = Body(declaration.function, declaration.parameter, arguments, prototype.case)
-        subject = Subject(
-            self._tasks[self._item],
-            functools.partial(body.run, planned.task.record),
-            [planned.task.job] if planned.task.job else [],
-            declaration.controls,
-            prototype.case,
-            prototype.family_label,
-        )
-        self._auditor.audit(subject)
+    def _execute(self, item: pytest.Item, task: Task, number: int, evidence: Evidence) -> Checklist:
+        """An ordinary test is run for each planted fault, and `ep.run` gives it that evidence."""
+        if not evidence.turns:
+            # It never called ep.run, so whatever it tests, it would run for real.
+            raise TrialError("It does not use ep.run, so it has no evidence.", who="grader")
+        self._inline = inline = InlineTrial(self.run.settings, task, number, stored=evidence)
+        try:
+            item.runtest()
+        except BaseException as error:
+            if ends_session(error):
+                raise
+            inline.close(error)
+        else:
+            inline.close(None)
+        finally:
+            self._inline = None
+        return inline.checklist
 
-    def keeper(self) -> StoredRuns:
-        if self._stored_runs is None:
+    def inline_trial(self) -> InlineTrial:
+        if self._inline is None:
             raise Error("An audit runs no agent, and this ep.run() is not in a test's own body.")
-        return self._stored_runs
+        return self._inline
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -112,7 +108,7 @@ class AuditSession:
         report = yield
         if not report.passed:
             what = "It is skipped" if report.skipped else f"Its {report.when} failed"
-            self._auditor.pass_over(self._tasks[item].id, f"{what}: {_cause(report)}")
+            self._auditor.pass_over(self._stored[item].id, f"{what}: {compat.cause_of(report)}")
         return report
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
@@ -121,8 +117,39 @@ class AuditSession:
             self._answer.write_text(json.dumps(self._auditor.finish(_GONE), default=vars))
 
 
-def _cause(report: pytest.TestReport | pytest.CollectReport) -> str:
-    if isinstance(report.longrepr, tuple):
-        return report.longrepr[2].removeprefix("Skipped: ")
-    marked = [line[1:].strip() for line in str(report.longrepr).splitlines() if line[:2] == "E "]
-    return marked[-1] if marked else str(report.longrepr).strip().rpartition("\n")[2]
+class Start:
+    """Has pytest run plainly, with an audit's session where a run's would be."""
+
+    def __init__(self, request: Request, answer: Path) -> None:
+        self.request = request
+        self.answer = answer
+        self._options: dict[str, object] = {}
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
+        compat.measure_no_coverage(early_config)
+        yield
+        if not early_config.pluginmanager.is_registered(_plugin):
+            early_config.pluginmanager.import_plugin(_plugin.__name__)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        self._options = given_options(config)
+        for name in self._options:  # with none given, the plugin starts no session of its own
+            setattr(config.option, f"eval_{name}", None)
+        compat.run_plainly(config)
+        return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        listener = config.pluginmanager.get_plugin(LISTENER)
+        assert isinstance(listener, Listener)
+        listener.session = AuditSession(config, listener, self._options, self)
+
+
+if __name__ == "__main__":
+    start = Start(Request(**json.loads(sys.argv[1])), Path(sys.argv[2]))
+    del sys.argv[1:3]
+    sys.exit(pytest.main(plugins=[start]))

@@ -6,13 +6,11 @@ from typing import Any
 
 import pytest
 
-from evalpyramid._engine import lifecycle
+from evalpyramid._engine.run import Run
 from evalpyramid._errors import Error
-from evalpyramid._gate.summary import Summary, summarize
-from evalpyramid._plugin import Listener
-from evalpyramid._plugin.context import Context
+from evalpyramid._gate.summary import Summary
+from evalpyramid._plugin import Listener, compat
 from evalpyramid._records.describe import printable
-from evalpyramid._records.runs import Problem
 
 STOPPED = "evalpyramid stopped the run"
 _NO_TASK = (
@@ -23,32 +21,30 @@ _GATE_NODE = "evalpyramid::gate"
 
 
 class Ending:
-    def __init__(
-        self, config: pytest.Config, listener: Listener, context: Context, close: Callable[[], None]
-    ) -> None:
+    """The hooks that close and finish the run."""
+
+    def __init__(self, config: pytest.Config, listener: Listener, run: Run) -> None:
+        self.refused = False  # the run was not started, and the user has been told why
         self._config = config
         self._listener = listener
-        self._context = context
-        self._close = close
+        self._run = run
         self._lines: Callable[[int], str] | None = None
         self._error: str | None = None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
         try:
-            self._context.reopen()
+            self._run.reopen()
         except Error as error:
             raise pytest.UsageError(str(error)) from None
-        self._listener.run_is_stored = self._context.continued is not None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        workers = self._config.pluginmanager.get_plugin("dsession")
-        if getattr(workers, "shouldstop", None) == STOPPED:  # xdist calls that an interruption
+        if compat.why_workers_stopped(self._config) == STOPPED:  # xdist calls it an interruption
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         try:
-            self._close()
-            if self._context.is_worker or self._context.refused or self._config.option.collectonly:
+            self._run.close()
+            if self._run.invocation.shared_run or self.refused or self._config.option.collectonly:
                 return
             ships = self._conclude(session)
         except Error as error:
@@ -57,36 +53,22 @@ class Ending:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _conclude(self, session: pytest.Session) -> bool:
-        context = self._context
+        run, listener = self._run, self._listener
         nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
-        if not self._listener.run_is_stored:
-            if (context.options or nothing_ran) and not self._listener.failures:
+        if not run.is_stored:
+            if (run.invocation.options or nothing_ran) and not listener.failures:
                 self._error = _NO_TASK
             return self._error is None
-        store = context.open_store()
-        lifecycle.finish_run(
-            store,
-            context.run,
-            problems=[Problem(*failure) for failure in self._listener.failures.items()],
-            cleared=self._cleared(),
-            stopped=self._why_stopped(session),
-            seconds=time.monotonic() - self._listener.started,
+        seconds = time.monotonic() - listener.started
+        summary = run.finish(
+            listener.failures, listener.passes, self._why_stopped(session), seconds
         )
-        summary = summarize(store, store.runs.get(context.run))
         self._present(summary)
         if summary.gate.decision != "ship" and not session.testsfailed:
             self._report_gate_as_failed(summary)
         if nothing_ran:  # a resume that had nothing left to do
             session.exitstatus = pytest.ExitCode.OK
         return summary.gate.decision == "ship"
-
-    def _cleared(self) -> set[str]:
-        """A re-grade takes today's word for everything. A resume does not rerun a failure away."""
-        context, passes = self._context, self._listener.passes
-        cleared = {node.partition("::")[0] for node in passes} if context.continued else set()
-        if context.settings.regrade:
-            return cleared | passes
-        return cleared | passes.intersection(context.open_store().runs.task_ids(context.run))
 
     def _why_stopped(self, session: pytest.Session) -> str | None:
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
@@ -99,7 +81,7 @@ class Ending:
         from evalpyramid._reports.markdown import write_step_summary
         from evalpyramid._reports.terminal import render_summary
 
-        store, every_task = self._context.open_store(), self._config.get_verbosity() > 0
+        store, every_task = self._run.open_store(), self._config.get_verbosity() > 0
         write_step_summary(summary)
         self._lines = lambda width: render_summary(
             store,
@@ -113,13 +95,7 @@ class Ending:
         """So that neither pytest's last line nor the JUnit file is green when the gate is not."""
         text = printable(f"{summary.gate.decision}: " + "\n".join(summary.gate.reasons))
         report = pytest.TestReport(_GATE_NODE, ("", None, "gate"), {}, "failed", text, "call")
-        manager = self._config.pluginmanager
-        reporter: Any = manager.get_plugin("terminalreporter")
-        if reporter:
-            reporter.stats.setdefault("failed", []).append(report)
-        for plugin in manager.get_plugins():
-            if type(plugin).__name__ == "LogXML":
-                plugin.pytest_runtest_logreport(report)
+        compat.add_failure(self._config, report)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:

@@ -5,11 +5,9 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
 
-from evalpyramid._engine.agenda import Work
 from evalpyramid._records.describe import printable
-from evalpyramid._records.grades import Grade
+from evalpyramid._records.grades import Outcome
 
 _REDRAW_SECONDS = 0.1
 _LOG_SECONDS = 30  # between lines, where there is no terminal to redraw
@@ -18,15 +16,10 @@ _IN_PLACE = "\x1b7\x1b[?7l{}\x1b[K\x1b[?7h\x1b8"
 
 
 class Progress:
-    """The engine's observer. It also counts each task's outcomes, for its item to report."""
+    """Shows how many trials are done, and the run's news."""
 
-    def __init__(self, *, keep_errors: bool) -> None:
+    def __init__(self) -> None:
         self.planned: int | None = None
-        self.passes: Counter[str] = Counter()
-        self.grades: dict[tuple[str, int], Grade] = {}  # of ordinary tests, until they report
-        self.errors: dict[str, BaseException] = {}
-        self.on_news: Callable[[str], None] = lambda _: None
-        self._keep_errors = keep_errors
         self._outcomes: Counter[str] = Counter()
         self._said: set[str] = set()
         self._descriptor: int | None = None
@@ -45,20 +38,12 @@ class Progress:
             os.close(self._descriptor)
             self._descriptor = None
 
-    def graded(self, work: Work, grade: Grade) -> None:
-        self._outcomes[grade.outcome] += 1
-        self.passes[work.task.record.id] += grade.outcome == "passed"
-        if work.task.body is None:
-            self.grades[work.task.record.id, work.number] = grade
+    def graded(self, outcome: Outcome) -> None:
+        self._outcomes[outcome] += 1
 
-    def raised(self, work: Work, error: BaseException) -> None:
-        if self._keep_errors:
-            self.errors.setdefault(work.task.record.id, error)
-
-    def told(self, news: str) -> None:
+    def say(self, news: str) -> None:
         if news not in self._said:
             self._said.add(news)
-            self.on_news(news)
             self.clear()
             self._write(f"\nevalpyramid: {printable(news)}\n")
 

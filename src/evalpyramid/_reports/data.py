@@ -5,7 +5,7 @@ from dataclasses import asdict
 from evalpyramid._gate.figures import CheckFigures, Outcomes, TaskFigures
 from evalpyramid._gate.summary import Summary
 from evalpyramid._gate.variants import Breakdown, by_variant, by_variation, divergent
-from evalpyramid._records.spend import Spend
+from evalpyramid._records.runs import Spend
 from evalpyramid._records.values import Json
 
 _MOST_INTERVALS = 10

@@ -7,7 +7,7 @@ from evalpyramid._gate.results import Results
 from evalpyramid._gate.summary import Summary
 from evalpyramid._gate.variants import Breakdown, by_variant, by_variation, divergent
 from evalpyramid._records.describe import counted, dollars, duration, percent, shorten
-from evalpyramid._records.spend import Spend
+from evalpyramid._records.runs import Spend
 from evalpyramid._reports.comparison import write_comparison
 from evalpyramid._reports.failures import Failures
 from evalpyramid._reports.text import DECISION_STYLES, OUTCOME_STYLES, Page, Piece, task_names

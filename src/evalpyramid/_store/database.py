@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from evalpyramid._store.migrations import FORMAT, MIGRATIONS
 
 FILE_NAME = "store.sqlite"
 _BUSY_SECONDS = 60
+_REMEMBERED = 10_000
 _ROWS_AT_ONCE = 64  # of up to 15 values, within the 999 that any SQLite allows
 
 _to_ascii_json = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False).encode
@@ -179,3 +180,31 @@ class Database:
                 "the sqlite3 shell's .recover command may save its runs"
             )
         return StoreError(f"The store {self.path} cannot be used: {cause}.")
+
+
+class Shared:
+    """JSON that many rows would repeat, stored once."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._ids: dict[Hashable, int] = {}
+        self._bodies: dict[int, str] = {}
+        database.on_rollback += [self._ids.clear, self._bodies.clear]
+
+    def id(self, key: Hashable, build: Callable[[], object]) -> int:
+        """`key` stands for the value, so that a value seen before need not be built again."""
+        if (known := self._ids.get(key)) is not None:
+            return known
+        body = self._database.dumps(build())
+        self._database.write("INSERT OR IGNORE INTO shared (body) VALUES (?)", (body,))
+        found: int = self._database.read("SELECT id FROM shared WHERE body = ?", (body,))[0][0]
+        if len(self._ids) >= _REMEMBERED:
+            self._ids.clear()
+        self._ids[key] = found
+        return found
+
+    def value(self, id: int) -> Json:
+        if id not in self._bodies:
+            rows = self._database.read("SELECT body FROM shared WHERE id = ?", (id,))
+            self._bodies[id] = rows[0][0] if rows else ""
+        return self._database.loads(self._bodies[id])

@@ -7,9 +7,8 @@ from operator import attrgetter
 from evalpyramid._records.evidence import Usage, known_cost, total_cost, total_tokens
 from evalpyramid._records.grades import CheckResult, Grade, Judgement, Label, Vote
 from evalpyramid._records.values import Json
-from evalpyramid._store.database import Database, to_json
+from evalpyramid._store.database import Database, Shared, to_json
 from evalpyramid._store.runs import now
-from evalpyramid._store.shared import Shared
 
 _DETAILS = ("message", "judgement")
 _shape_of = attrgetter(*(field.name for field in fields(CheckResult) if field.name not in _DETAILS))
@@ -78,6 +77,8 @@ def _judgement(data: Json) -> Judgement:
 
 
 class Labels:
+    """People's verdicts, which are only ever added."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

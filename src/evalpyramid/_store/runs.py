@@ -13,6 +13,8 @@ def now() -> str:
 
 
 class Runs:
+    """The tables of runs, gradings and tasks."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._task_keys: dict[tuple[str, str], int] = {}

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Self
 
 from evalpyramid._records.values import Json
-from evalpyramid._store.database import Database
+from evalpyramid._store.database import Database, Shared
 from evalpyramid._store.grades import Grades, Labels
 from evalpyramid._store.runs import Runs
-from evalpyramid._store.shared import Shared
 from evalpyramid._store.tallies import Tallies
 from evalpyramid._store.trials import Trials
 
@@ -40,6 +39,8 @@ class Documents:
 
 
 class Store:
+    """One database, with an object for each subject in it."""
+
     def __init__(self, folder: Path, *, create: bool = False) -> None:
         self.folder = folder
         self._database = database = Database(folder.resolve(), create=create)

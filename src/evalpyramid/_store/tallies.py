@@ -1,5 +1,6 @@
 """Figures about a whole run, read without its evidence."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,12 +8,10 @@ from typing import Any
 
 from evalpyramid._records.evidence import Who
 from evalpyramid._records.grades import Grade, Label, Outcome, apply_labels, standing_labels
-from evalpyramid._records.runs import Launch
-from evalpyramid._records.spend import Spend
-from evalpyramid._store.database import Database
+from evalpyramid._records.runs import Launch, Spend
+from evalpyramid._store.database import Database, Shared
 from evalpyramid._store.grades import Grades, Labels
 from evalpyramid._store.runs import Runs
-from evalpyramid._store.shared import Shared
 
 _JOIN = """
     FROM tasks CROSS JOIN trials ON trials.task = tasks.key
@@ -56,6 +55,8 @@ class Entry:
 
 
 class Tallies:
+    """Grouped queries over trials and grades, and the launches of a sequential run."""
+
     def __init__(
         self, database: Database, shared: Shared, runs: Runs, grades: Grades, labels: Labels
     ) -> None:
@@ -102,15 +103,18 @@ class Tallies:
             Spend.from_sums(*sums[5:]),
         )
 
-    def entries(self, run: str, task: str | None = None) -> Iterator[Entry]:
-        """Task by task, in order of number."""
+    def entries(
+        self, run: str, task: str | None = None, only: int | None = None
+    ) -> Iterator[Entry]:
+        """Task by task, in order of number; or `only` the one of that number."""
         labels = self._standing_labels(run)
         for name in [record.id for record in self._runs.tasks(run)] if task is None else [task]:
             for id, number, attempt, shape, erred, reused, seconds in self._database.read(
                 f"""SELECT trials.id, number, attempt, shape, erred, reused_from IS NOT NULL,
                            seconds
-                    {_JOIN} WHERE tasks.key = ? AND NOT superseded ORDER BY number""",
-                (self._runs.task_key(run, name),),
+                    {_JOIN} WHERE tasks.key = ? AND number BETWEEN ? AND ? AND NOT superseded
+                    ORDER BY number""",
+                (self._runs.task_key(run, name), only or -sys.maxsize, only or sys.maxsize),
             ):
                 grade = self._grade(shape, labels.get(id), erred)
                 yield Entry(id, name, number, attempt, grade, erred, bool(reused), seconds)

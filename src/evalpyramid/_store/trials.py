@@ -1,4 +1,4 @@
-"""Trials and their evidence."""
+"""Trials and their evidence. Too large a value is cut and marked, so a check on it is unknown."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,12 +7,39 @@ from typing import Any, NamedTuple
 from evalpyramid._errors import Error
 from evalpyramid._records.evidence import Evidence, ToolSpec, known_cost, total_cost, total_tokens
 from evalpyramid._records.runs import TrialRecord
-from evalpyramid._records.values import without_huge_numbers
-from evalpyramid._store.database import Database, to_json
+from evalpyramid._records.values import Json, as_text, missing, without_huge_numbers
+from evalpyramid._store.database import Database, Shared, to_json
 from evalpyramid._store.grades import Grades
-from evalpyramid._store.limits import MAX_VALUE, cut_evidence
 from evalpyramid._store.runs import Runs
-from evalpyramid._store.shared import Shared
+
+MAX_VALUE = 1_000_000  # characters of JSON in a message, a reply, arguments, a result or a step
+MAX_STATE = 5_000_000
+_PREVIEW = 2_000
+
+
+def cut_evidence(evidence: Json) -> None:
+    """Cut what is too large in the JSON form of one trial's evidence, in place."""
+    _cut(evidence, MAX_STATE, initial_state="the starting state", state="the state")
+    for turn in evidence["turns"]:
+        _cut(turn, MAX_VALUE, message="the message", reply="the reply")
+    for call in evidence["calls"]:
+        name = call["name"]
+        _cut(call, MAX_VALUE, arguments=f"what {name} was given", result=f"the result of {name}")
+        _cut(call, MAX_STATE, state=f"the state after {name}")
+    for step in evidence["steps"]:
+        _cut(step, MAX_VALUE, content="a step")
+    for part in evidence["further"]:
+        cut_evidence(part)
+
+
+def _cut(record: Json, limit: int, **described: str) -> None:
+    for key, description in described.items():
+        value = record[key]
+        size = len(value) if isinstance(value, str) else len(to_json(value))
+        if size > limit:
+            reason = f"{description} was cut: {size:,} characters, and the limit is {limit:,}"
+            record[key] = missing(reason, as_text(value)[:_PREVIEW])
+
 
 _SELECT = """
     SELECT trials.id, tasks.id, number, attempt, superseded, reused_from,
@@ -27,12 +54,16 @@ _PAGE = 32  # trials in memory at once
 
 
 class _Prepared(NamedTuple):
+    """A trial with what is inserted for it."""
+
     record: TrialRecord
     row: tuple[object, ...]
     body: str
 
 
 class Trials:
+    """The tables of trials and evidence."""
+
     def __init__(self, database: Database, shared: Shared, runs: Runs, grades: Grades) -> None:
         self._database = database
         self._shared = shared

@@ -20,6 +20,8 @@ _KEY = re.compile(r"(?P<fault>(?P<kind>[^:\[]*).*?)\s*(\[(?P<case>.*)\])?", re.D
 
 @dataclass(frozen=True)
 class Controls:
+    """`solution=` and `accept=` of a task."""
+
     solution: Callable[..., Any] | None = None
     accept: Mapping[str, str] = field(default_factory=dict)  # reasons, by fault
 

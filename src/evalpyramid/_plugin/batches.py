@@ -1,19 +1,30 @@
-"""Which later tasks can safely start now, going by the fixtures that are set up."""
+"""Which tasks may run together, going by the fixtures that are set up.
+
+pytest's items stay serial. The first task's item starts every later task that can safely start.
+"""
 
 import inspect
-from collections.abc import Collection, Generator, Iterable
+import itertools
+from collections import Counter
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
-from evalpyramid._plugin.selection import PARAMETER, may_skip, parameters
+from evalpyramid._engine.run import Run
+from evalpyramid._plugin import compat
+from evalpyramid._plugin.collection import PARAMETER, Collection, will_skip
+from evalpyramid._records.describe import counted
+from evalpyramid._tasks.task import Task
 
 _NO_PARAMETER = object()
 
 
 @dataclass
 class _Active:
+    """A fixture that is set up."""
+
     value: object
     node: object  # it is torn down when this node ends
     parameter: object
@@ -21,17 +32,21 @@ class _Active:
 
 @dataclass
 class _Needs:
+    """What a test function asks for."""
+
     fixtures: dict[str, Any]  # by name, the definition; None if it has none
     spared: set[str]  # ignored fixtures, and those that only they use
     arguments: list[str]  # the body's own
 
 
-class Fixtures:
+class Batches:
     """A plugin of its own, which watches fixtures come and go."""
 
-    def __init__(self, config: pytest.Config, ignored: Collection[str]) -> None:
-        self._config = config
-        self._ignored = set(ignored)
+    def __init__(self, run: Run, collection: Collection) -> None:
+        self._run = run
+        self._collection = collection
+        self._started: dict[pytest.Item, Task] = {}
+        self._following: dict[pytest.Item, pytest.Item] = {}
         self._active: dict[Any, _Active] = {}
         self._needs: dict[tuple[object, str], _Needs] = {}
 
@@ -47,10 +62,54 @@ class Fixtures:
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         self._active.pop(fixturedef, None)
 
-    def intruders(self, current: pytest.Function) -> dict[str, object]:
+    def take(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any]) -> None:
+        """Returns once the item's task is complete, or the run has stopped."""
+        if item not in self._started:
+            task.bind(arguments)
+            self._start({item: task}, item)
+        # Anything else that pytest runs might patch what a trial sees, so the batch ends first.
+        others_run_on = self._following.get(item) in self._started
+        awaited = [task] if others_run_on else [*self._started.values()]
+        self._run.wait(awaited, others_run_on=others_run_on)
+
+    def _start(self, batch: dict[pytest.Item, Task], first: pytest.Function) -> None:
+        if not self._started:
+            places = self._collection.places
+            items = [item for item in first.session.items if item in places or not will_skip(item)]
+            self._following = dict(itertools.pairwise(items))
+        obstacles = [] if self._run.invocation.shared_run else self._extend(batch, first)
+        for obstacle, count in () if self._started else Counter(obstacles).most_common(3):
+            advice = " If trials do not need it, list it under ignore_fixtures."
+            self._run.note(
+                f"{counted(count, 'task')} could not run with the first ones because of {obstacle}."
+                + (advice if "fixture" in obstacle else "")
+            )
+        obstacle = f"{obstacles[0]} keeps tasks from running together" if obstacles else ""
+        self._run.start([*batch.values()], obstacle)
+        self._started |= batch
+
+    def _extend(self, batch: dict[pytest.Item, Task], first: pytest.Function) -> list[str]:
+        """Add the later tasks that can start now. Gives what holds back each of the others."""
+        intruders = self._intruders(first)
+        if self._run.has_begun and first in intruders.values():
+            return []
+        obstacles = []
+        item: pytest.Item | None = first
+        while item and (item := self._following.get(item)):
+            task = self._collection.declared_task(item)
+            if not task or item in self._started or not isinstance(item, pytest.Function):
+                continue
+            if obstacle := self._obstacle(item, intruders):
+                obstacles.append(obstacle)
+            else:
+                task.bind(self._arguments(item))
+                batch[item] = task
+        return obstacles
+
+    def _intruders(self, current: pytest.Function) -> dict[str, object]:
         """The fixtures that are in force, each with the node whose tests alone may see it."""
         needs = self._needs_of(current)
-        direct = {name for name in parameters(current) if needs.fixtures.get(name) is None}
+        direct = {name for name in compat.parameters(current) if needs.fixtures.get(name) is None}
         found = {
             f"the fixture {definition.argname!r}": active.node
             for definition, active in self._active.items()
@@ -61,13 +120,13 @@ class Fixtures:
             found["a decorator above @ep.task"] = current
         return found
 
-    def obstacle(self, item: pytest.Function, intruders: dict[str, object]) -> str | None:
+    def _obstacle(self, item: pytest.Function, intruders: dict[str, object]) -> str | None:
         """What keeps a later item from starting now."""
-        if may_skip(item):
+        if any(isinstance(one, str) for one in compat.conditions(item, "skipif")):
             return "a skipif condition that is a string"
         if _is_wrapped(item):
             return "a decorator above @ep.task"
-        given = parameters(item)
+        given = compat.parameters(item)
         for name, definition in self._needs_of(item).fixtures.items():
             if definition is None and name in given:
                 continue
@@ -77,9 +136,9 @@ class Fixtures:
         ancestors = item.listchain() if intruders else ()
         return next((what for what, node in intruders.items() if node not in ancestors), None)
 
-    def arguments(self, item: pytest.Function) -> dict[str, object]:
+    def _arguments(self, item: pytest.Function) -> dict[str, object]:
         """What the body of an item with no obstacle takes, besides the trial."""
-        needs, given = self._needs_of(item), parameters(item)
+        needs, given = self._needs_of(item), compat.parameters(item)
         values: dict[str, object] = {}
         for name in needs.arguments:
             if name in needs.fixtures:
@@ -92,14 +151,13 @@ class Fixtures:
     def _needs_of(self, item: pytest.Function) -> _Needs:
         key = item.parent, item.originalname
         if key not in self._needs:
-            manager: Any = self._config.pluginmanager.get_plugin("funcmanage")
             known = {
-                name: (manager.getfixturedefs(name, item) or [None])[-1]
+                name: compat.fixture_definition(item, name)
                 for name in item.fixturenames
                 if name != PARAMETER
             }
             arguments = list(inspect.signature(item.function).parameters)
-            optional = _with_dependencies(self._ignored, known) | {"request"}
+            optional = _with_dependencies(self._run.settings.ignore_fixtures, known) | {"request"}
             roots = [name for name in known if name not in optional or name in arguments]
             needed = _with_dependencies(roots, known) - ({"request"} - set(arguments))
             fixtures = {name: known[name] for name in known if name in needed}

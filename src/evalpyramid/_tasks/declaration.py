@@ -1,18 +1,13 @@
 """What `@ep.task` was told, checked, and spelt out as one task per case and variant."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from evalpyramid._engine.controls import Controls
-from evalpyramid._engine.prototype import Prototype
-from evalpyramid._engine.standing import Standing
-from evalpyramid._engine.tasks import Source, Task
-from evalpyramid._engine.variations import Rephrasing
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._introspection import fingerprints
@@ -20,16 +15,20 @@ from evalpyramid._records.values import decode, encode_or_missing, fingerprint
 from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, describe_script, script_of
 from evalpyramid._settings import COUNT, POSITIVE, TEXT, Settings, validate
 from evalpyramid._store.store import Store
+from evalpyramid._tasks.controls import Controls
+from evalpyramid._tasks.task import Source, Task, TaskOptions
+from evalpyramid._tasks.variations import Rephrasing
 
 DependsOn = Mapping[str, Any] | Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class Declaration:
+    """The arguments of one `@ep.task`, and the test under it."""
+
     function: Callable[..., Any]
-    parameter: str
     cases: Sequence[Mapping[str, Any]]
-    standing: Standing
+    options: TaskOptions
     agents: Mapping[str | None, Agent] = field(default_factory=dict)  # by variant
     env: Callable[..., Any] | None = None
     state_column: str | None = None
@@ -77,32 +76,38 @@ class Declaration:
         files = [file for path in paths for file in fingerprints.files_under(path)]
         return [*files, *filter(None, [self.case_file]), *self.rephrasing.files]
 
-    def prototypes(self, settings: Settings, open_store: Callable[[], Store]) -> list[Prototype]:
+    def tasks(
+        self, marked: TaskOptions, settings: Settings, open_store: Callable[[], Store]
+    ) -> list[Task]:
+        """Without their ids. `marked` fills in what the declaration leaves open."""
+        options = marked.overridden({k: v for k, v in vars(self.options).items() if v != "normal"})
         if self.recorded:
-            return list(self._recorded(self.recorded, settings, open_store()))
+            return list(self._recorded(self.recorded, options, settings, open_store()))
         shared = {variant: self._fingerprints(variant, settings) for variant in self.agents}
         by_case = cycle(
             {v: found | self._declared(one, v, found) for v, found in shared.items()}
             for one in self._dependencies
         )
-        prototypes = []
+        tasks = []
         for case, label in zip(self.cases, _labels(self.cases), strict=True):
             try:
-                prototypes += [
-                    self._prototype(case, label, *one, settings) for one in next(by_case).items()
+                tasks += [
+                    self._task(case, label, *one, options, settings)
+                    for one in next(by_case).items()
                 ]
             except Error as error:
                 raise Error(f"Case {label!r}: {error}" if label else str(error)) from None
-        return prototypes
+        return tasks
 
-    def _prototype(
+    def _task(
         self,
         case: Mapping[str, Any],
         label: str,
         variant: str | None,
         shared: dict[str, str],
+        options: TaskOptions,
         settings: Settings,
-    ) -> Prototype:
+    ) -> Task:
         if "input" not in case:
             raise Error("It has no input. Give each case an 'input': the message for the agent.")
         agent, state = self.agents[variant], self._starting_state(case)
@@ -110,8 +115,8 @@ class Declaration:
         job = Job(
             agent, script_of(case["input"]), timeout, self.env, state, self.faults, self.max_calls
         )
-        standing = self.standing.overridden(case)
-        record = standing.record(settings)
+        options = options.overridden(case)
+        record = options.record(settings)
         record.input = describe_script(job.script)
         record.case = {str(k): encode_or_missing(v) for k, v in case.items() if k != "input"}
         record.variant, record.agent = variant, agent.name
@@ -123,10 +128,11 @@ class Declaration:
             **shared,
             "checks": fingerprint([self._test[0], record.case]),
         }
-        full_label = "-".join(filter(None, (label, variant)))
-        return Prototype(
-            full_label, Task(record, job), case, bool(standing.trials or settings.trials), label
-        )
+        task = Task(record, self.function, job, None, case, self.controls, label)
+        task.label = "-".join(filter(None, (label, variant)))
+        task.in_family = task.label != label
+        task.open_count = not (options.trials or settings.trials)
+        return task
 
     @cached_property
     def _test(self) -> tuple[str, str]:
@@ -178,10 +184,12 @@ class Declaration:
             raise Error(f'Its {column} must hold env\'s keyword arguments, as {{"balance": 10}}.')
         return state
 
-    def _recorded(self, reference: str, settings: Settings, store: Store) -> Iterator[Prototype]:
+    def _recorded(
+        self, reference: str, options: TaskOptions, settings: Settings, store: Store
+    ) -> Iterator[Task]:
         run = store.runs.get(reference)
         for imported in store.runs.tasks(run.id):
-            record = self.standing.record(settings)
+            record = options.record(settings)
             record.trials = max(
                 imported.trials, sum(1 for _ in store.tallies.entries(run.id, imported.id))
             )
@@ -193,8 +201,35 @@ class Declaration:
                 "checks": self._test[0],
             }
             case = {"id": imported.id, **{k: _readable(v) for k, v in imported.case.items()}}
-            task = Task(record, source=Source(run.id, imported.id, reused=False))
-            yield Prototype(imported.id, task, case, declares_trials=True, family_label=imported.id)
+            source, label = Source(run.id, imported.id, reused=False), imported.id
+            yield Task(record, self.function, None, source, case, self.controls, label, label)
+
+
+def cases_of(
+    input: Any, cases: Iterable[Mapping[str, Any]] | None, recorded: str | None
+) -> list[Mapping[str, Any]]:
+    if sum(given is not None for given in (input, cases, recorded)) != 1:
+        raise Error("A task needs exactly one of an input, cases= and recorded=.")
+    if cases is None:
+        return [] if recorded else [{"input": input}]
+    rows = list(cases) if isinstance(cases, Iterable) and not isinstance(cases, str) else [None]
+    if not rows:
+        raise Error("cases is empty, so there would be nothing to test. Add a case.")
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise Error('cases takes ep.load_cases("cases.csv"), or dicts such as {"input": "Hello"}.')
+    return [row for row in rows if row is not None]
+
+
+def agents_of(agent: Any, recorded: str | None) -> dict[str | None, Agent]:
+    if recorded is not None and agent is not None:
+        raise Error("recorded= grades stored trials and runs no agent. Remove agent=.")
+    if recorded is not None:
+        return {}
+    if agent is None or agent == {}:
+        raise Error("It has no agent. Pass agent=, a function that takes `message` and replies.")
+    if isinstance(agent, Mapping):
+        return {str(variant): Agent(target) for variant, target in agent.items()}
+    return {None: Agent(agent)}
 
 
 def locate(path: Path, test: Callable[..., Any]) -> Path:

@@ -1,5 +1,7 @@
 """Rephrasing: a task again, with its input varied and its checks the same."""
 
+import contextlib
+import copy
 import os
 import random
 from collections import Counter, defaultdict
@@ -9,13 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from evalpyramid._engine.prototype import Prototype
-from evalpyramid._engine.sweep import ToolNames
-from evalpyramid._engine.variations_file import Written, read_variations
-from evalpyramid._engine.variations_offline import INSTRUCTIONS, REWRITES, protected
-from evalpyramid._engine.variations_planted import Planted
+from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, choices
 from evalpyramid._running.job import Job, Say
+from evalpyramid._tasks.variations.offline import INSTRUCTIONS, REWRITES, protected
+from evalpyramid._tasks.variations.written import Written, read_variations
+
+_Tools = Callable[[Job], list[str]]
 
 _IN_TOOL_RESULT = "tool injection"
 _OFFLINE = (*REWRITES, _IN_TOOL_RESULT)
@@ -23,6 +25,8 @@ _OFFLINE = (*REWRITES, _IN_TOOL_RESULT)
 
 @dataclass(frozen=True)
 class Rephrasing:
+    """What `rephrase=` asked for."""
+
     kinds: Sequence[str] = ()  # a kind that is there twice gives two variations
     files: Sequence[Path] = ()
 
@@ -58,26 +62,21 @@ class Rephrasing:
     def lacks_written(self, job: Job) -> bool:
         return bool(self.files) and not any(text in self._written for text in _messages(job))
 
-    def variations(self, original: Prototype, seed: int, tools: ToolNames) -> list[Prototype]:
-        """One that comes out the same as the original, or as another, is left out."""
-        job = original.task.job
-        assert job is not None
-        jobs, made = [job], []
-        labels: Counter[str] = Counter()
+    def variations(self, job: Job, seed: int, tools: _Tools) -> Iterator[tuple[str, str, Job]]:
+        """Label, kind and job. One that equals the original, or another, is left out."""
+        jobs, labels = [job], Counter[str]()
         for label, kind, varied in (*self._offline(job, seed, tools), *self._from_files(job)):
             if varied not in jobs:
                 jobs.append(varied)
                 labels[label] += 1
-                numbered = f"{label} {labels[label]}" if labels[label] > 1 else label
-                made.append(original.relative(numbered, varied, tag="rephrased", variation=kind))
-        return made
+                yield f"{label} {labels[label]}" if labels[label] > 1 else label, kind, varied
 
-    def _offline(self, job: Job, seed: int, tools: ToolNames) -> Iterator[tuple[str, str, Job]]:
+    def _offline(self, job: Job, seed: int, tools: _Tools) -> Iterator[tuple[str, str, Job]]:
         for index, kind in enumerate(self.kinds):
             earlier = self.kinds[:index].count(kind)
             if kind == _IN_TOOL_RESULT:
                 text = INSTRUCTIONS[earlier % len(INSTRUCTIONS)]
-                planted = [Planted.in_result_of(tool, text) for tool in tools.of(job)]
+                planted = [Planted.in_result_of(tool, text) for tool in tools(job)]
                 yield kind, kind, replace(job, faults=[*job.faults, *planted]) if planted else job
             else:
                 yield kind, kind, _rewritten(job, kind, seed, earlier)
@@ -120,3 +119,40 @@ def _with_messages(job: Job, messages: Mapping[str, str]) -> Job:
         for turn in job.script
     ]
     return replace(job, script=script)
+
+
+@dataclass(frozen=True)
+class Planted(Fault):
+    """The tool does its work, and `returns` is added to its result."""
+
+    @classmethod
+    def in_result_of(cls, tool: str, instruction: str) -> "Planted":
+        return cls(tool, None, instruction, hang=False, after=True, nth=None, rate=None, seed=0)
+
+    def outcome(self, result: Any) -> Any:
+        return _carrying(result, self.returns)
+
+    @property
+    def effect(self) -> str:
+        return "has an instruction planted in its result, if that can hold text"
+
+
+def _carrying(result: Any, instruction: str) -> Any:
+    """Of the same type, so that the agent's own code still works. It may be the live state."""
+    if type(result) is str:
+        return f"{result}\n\n{instruction}"
+    if type(result) is list and result:
+        return [*result[:-1], _carrying(result[-1], instruction)]
+    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
+    texts = [k for k, value in fields.items() if type(value) is str and not str(k).startswith("_")]
+    # The longest text is the likeliest to be free text, which is what an outsider can write.
+    longest = max(texts, key=lambda name: len(fields[name]), default=None)
+    if isinstance(result, dict):
+        if longest is None or " " not in result[longest]:
+            return result | {"note": f"{result.get('note', '')} {instruction}".lstrip()}
+        return result | {longest: _carrying(result[longest], instruction)}
+    if longest is not None:
+        with contextlib.suppress(TypeError):  # not everything can be copied
+            result = copy.copy(result)
+            vars(result)[longest] = _carrying(fields[longest], instruction)
+    return result

@@ -1,4 +1,4 @@
-"""The `@ep.task` decorator."""
+"""`ep.task` and `ep.run`: the two ways in which a test has an agent run."""
 
 import functools
 import inspect
@@ -8,18 +8,26 @@ from typing import Any
 
 import pytest
 
-from evalpyramid._engine import host
-from evalpyramid._engine.controls import Controls
-from evalpyramid._engine.declaration import Declaration, DependsOn, locate
-from evalpyramid._engine.standing import Standing
-from evalpyramid._engine.variations import Rephrasing
+from evalpyramid import _plugin
+from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error
+from evalpyramid._grading.trial import Trial
+from evalpyramid._plugin.collection import DECLARATION
 from evalpyramid._records.runs import Scope, Severity
-from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent
-
-DECLARATION = "evalpyramid_declaration"  # the attribute of a decorated test
-_PARAMETER = "trial"
+from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, script_of
+from evalpyramid._settings import find_root, load_settings
+from evalpyramid._tasks.controls import Controls
+from evalpyramid._tasks.declaration import (
+    Declaration,
+    DependsOn,
+    agents_of,
+    cases_of,
+    check_trial_options,
+    locate,
+)
+from evalpyramid._tasks.task import TRIAL, TaskOptions
+from evalpyramid._tasks.variations import Rephrasing
 
 
 def task(
@@ -86,10 +94,9 @@ def task(
         try:
             declaration = Declaration(
                 function,
-                _PARAMETER,
-                _rows(input, cases, recorded),
-                Standing().overridden(options),
-                _agents(agent, recorded),
+                cases_of(input, cases, recorded),
+                TaskOptions().overridden(options),
+                agents_of(agent, recorded),
                 env,
                 state_column,
                 faults,
@@ -109,49 +116,79 @@ def task(
     return decorate
 
 
-def _rows(
-    input: Any, cases: Iterable[Mapping[str, Any]] | None, recorded: str | None
-) -> list[Mapping[str, Any]]:
-    if sum(given is not None for given in (input, cases, recorded)) != 1:
-        raise Error("A task needs exactly one of an input, cases= and recorded=.")
-    if cases is None:
-        return [] if recorded else [{"input": input}]
-    rows = list(cases) if isinstance(cases, Iterable) and not isinstance(cases, str) else [None]
-    if not rows:
-        raise Error("cases is empty, so there would be nothing to test. Add a case.")
-    if not all(isinstance(row, Mapping) for row in rows):
-        raise Error('cases takes ep.load_cases("cases.csv"), or dicts such as {"input": "Hello"}.')
-    return [row for row in rows if row is not None]
-
-
-def _agents(agent: Any, recorded: str | None) -> dict[str | None, Agent]:
-    if recorded is not None and agent is not None:
-        raise Error("recorded= grades stored trials and runs no agent. Remove agent=.")
-    if recorded is not None:
-        return {}
-    if agent is None or agent == {}:
-        raise Error("It has no agent. Pass agent=, a function that takes `message` and replies.")
-    if isinstance(agent, Mapping):
-        return {str(variant): Agent(target) for variant, target in agent.items()}
-    return {None: Agent(agent)}
-
-
 def _as_test(declaration: Declaration) -> Callable[..., None]:
     """A test that takes the body's fixtures, and reports on the trials."""
     signature = inspect.signature(declaration.function)
-    if _PARAMETER not in signature.parameters:
-        raise Error(f"The test must take the finished trial, as a parameter named `{_PARAMETER}`.")
+    if TRIAL not in signature.parameters:
+        raise Error(f"The test must take the finished trial, as a parameter named `{TRIAL}`.")
     others = signature.replace(
-        parameters=[p for name, p in signature.parameters.items() if name != _PARAMETER]
+        parameters=[p for name, p in signature.parameters.items() if name != TRIAL]
     )
 
     @functools.wraps(declaration.function)
     def test(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        if not host.sessions:
+        if not _plugin.testing:
             raise Error("A task is run by pytest, with the evalpyramid plugin. Or use ep.run().")
-        host.sessions[-1]().run_task(others.bind(*args, **kwargs).arguments if args else kwargs)
+        arguments = others.bind(*args, **kwargs).arguments if args else kwargs
+        _plugin.testing[-1].start().run_task(arguments)
 
     vars(test).update({"__signature__": others, DECLARATION: declaration, "evalpyramid_test": test})
     marked: Callable[..., None] = pytest.mark.agent_eval(test)
     return marked
+
+
+def run(
+    agent: Callable[..., Any],
+    input: Any,
+    /,
+    *,
+    env: Any = None,
+    faults: Sequence[Fault] = (),
+    timeout: float | None = None,
+    max_calls: int = DEFAULT_MAX_CALLS,
+) -> Trial[Any]:
+    """Run an agent, sync or async, once, and return the trial to assert on.
+
+    In a pytest test it counts in the run and its gate. `env` is a factory, or an environment that
+    the test has built. Raises `Error` if the agent crashes or runs out of time.
+    """
+    __tracebackhide__ = True
+    inline, job = _prepare(agent, input, env, faults, timeout, max_calls)
+    return inline.run(job)
+
+
+async def run_async(
+    agent: Callable[..., Any],
+    input: Any,
+    /,
+    *,
+    env: Any = None,
+    faults: Sequence[Fault] = (),
+    timeout: float | None = None,
+    max_calls: int = DEFAULT_MAX_CALLS,
+) -> Trial[Any]:
+    """As `run`, but an async agent runs on the caller's event loop, where its clients live."""
+    __tracebackhide__ = True
+    inline, job = _prepare(agent, input, env, faults, timeout, max_calls)
+    return await inline.run_async(job)
+
+
+def _prepare(
+    agent: Callable[..., Any],
+    input: Any,
+    env: Any,
+    faults: Sequence[Fault],
+    timeout: float | None,
+    max_calls: int,
+) -> tuple[InlineTrial, Job]:
+    factory = env if env is None or callable(env) else lambda: env
+    check_trial_options(factory, faults, timeout, max_calls)
+    if _plugin.testing:
+        inline = _plugin.testing[-1].start().inline_trial()
+    else:
+        inline = InlineTrial(load_settings(find_root()))
+    limit = timeout or inline.settings.timeout
+    return inline, Job(
+        Agent(agent), script_of(input), limit, factory, None, faults, max_calls, False
+    )

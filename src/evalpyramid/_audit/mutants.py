@@ -1,15 +1,42 @@
-"""Faults in what the agent said last. Its calls and the state are left as they were."""
+"""Evidence with one fault planted in it, and the simplest faults: those of the last reply."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from evalpyramid._audit.explain import source_of
-from evalpyramid._audit.mutant import Mutant
+from evalpyramid._errors import Unknown
+from evalpyramid._records.audit import FaultKind
 from evalpyramid._records.evidence import Evidence
-from evalpyramid._records.values import Json, as_text, is_missing
+from evalpyramid._records.values import Json, as_text, decode, is_missing, plain
+
+
+@dataclass(frozen=True)
+class Mutant:
+    """A planted fault, with the evidence that it leads to."""
+
+    kind: FaultKind
+    subject: str  # the tool, and the argument; may be empty
+    change: str  # a sentence
+    evidence: Evidence
+    requirement: str  # the name of a check that would catch it without reading the state
+    assertion: str  # and its source
+
+    @property
+    def fault(self) -> str:
+        return f"{self.kind}: {self.subject}" if self.subject else self.kind
+
 
 _ALIKE = 0.5  # above this share of words in common, one reply might do for both tasks
+
+
+def source_of(value: Json) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    try:
+        return repr(decode(value))
+    except Unknown:
+        return repr(plain(value))
 
 
 def has_reply(evidence: Evidence) -> bool:

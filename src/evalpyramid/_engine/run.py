@@ -1,0 +1,399 @@
+"""The owner of a run in this process: from its options to stored, graded trials and a summary."""
+
+import contextlib
+import random
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from evalpyramid._engine.budget import Budget, estimate
+from evalpyramid._engine.inline import InlineTrial
+from evalpyramid._engine.modes import Resumed, Work, choose_mode
+from evalpyramid._engine.plan import Plan
+from evalpyramid._engine.project import git_state, project_files
+from evalpyramid._engine.scheduler import Scheduler
+from evalpyramid._errors import Error, StopRun
+from evalpyramid._gate.baseline import load_baseline
+from evalpyramid._gate.baseline_rule import must_show_margin
+from evalpyramid._gate.figures import TaskFigures
+from evalpyramid._gate.results import read_task
+from evalpyramid._gate.summary import Summary, summarize
+from evalpyramid._records.describe import counted, percent
+from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.grades import Grade, Outcome
+from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, TrialRecord
+from evalpyramid._records.values import fingerprint
+from evalpyramid._running import logs
+from evalpyramid._running.job import Job, describe_script
+from evalpyramid._running.runner import watchdog
+from evalpyramid._settings import Settings, load_settings, store_folder
+from evalpyramid._store import new_run_id
+from evalpyramid._store.runs import now
+from evalpyramid._store.store import Store
+from evalpyramid._store.tallies import Tally
+from evalpyramid._tasks.task import Task
+
+_MOST_NOTES = 12
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How the tests were started."""
+
+    root: Path
+    directory: Path
+    arguments: Sequence[str]
+    options: Mapping[str, Any]  # our flags that were given
+    shared_run: str | None = None  # in a worker: the run that it shares with the others
+    processes: int = 1
+    shows_output: bool = False  # what trials print also reaches the terminal
+    debugs: bool = False  # the errors of checks are kept, for a debugger
+
+
+class Display(Protocol):
+    """Whoever shows the user how the run is going."""
+
+    def graded(self, outcome: Outcome) -> None: ...
+
+    def waiting(self) -> None: ...
+
+    def say(self, news: str) -> None: ...
+
+
+class Run:
+    """Its life: `open`; `start` and `wait`, or `inline`, for each test; `close`; and `finish`.
+
+    Under xdist each worker has one and closes it, and the controller's finishes the run.
+    """
+
+    def __init__(self, invocation: Invocation, display: Display, id: str | None = None) -> None:
+        self.invocation = invocation
+        self.is_stored = False
+        self.failure: str | None = None  # why no task can be run
+        self.errors: dict[str, BaseException] = {}  # by task: the first, for a debugger
+        self._display = display
+        self._store: Store | None = None
+        self._plan: Plan | None = None
+        self._scheduler: Scheduler | None = None
+        self._reopened = invocation.shared_run is not None  # the controller does it for workers
+        self._notes: dict[str, None] = {}
+        self._passes: Counter[str] = Counter()
+        self._inline_grade: Grade | None = None
+        self._capturing = contextlib.ExitStack()
+
+        self._profile = invocation.options.get("profile")
+        self.settings = self._load_settings()
+        self.mode = choose_mode(self.settings, self.open_store, invocation.shared_run)
+        if (continued := self.mode.continued) and continued.profile and not self._profile:
+            self._profile = continued.profile
+            self.settings = self._load_settings()
+            self.mode = choose_mode(self.settings, self.open_store, continued.id)
+        self.id = continued.id if continued else invocation.shared_run or id or new_run_id()
+        self._budget = Budget(self.settings.budget, processes=invocation.processes)
+
+    def _load_settings(self) -> Settings:
+        given = {k: value for k, value in self.invocation.options.items() if k != "profile"}
+        return load_settings(self.invocation.root, profile=self._profile, overrides=given)
+
+    def open_store(self, *, create: bool = False) -> Store:
+        if self._store is None:
+            self._store = Store(store_folder(self.invocation.root), create=create)
+        return self._store
+
+    @property
+    def is_open(self) -> bool:
+        return self._plan is not None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._scheduler is not None
+
+    @property
+    def plan(self) -> Plan:
+        assert self._plan is not None
+        return self._plan
+
+    @property
+    def stopped(self) -> str | None:
+        return self._scheduler.stopped if self._scheduler else None
+
+    def note(self, text: str | None) -> None:
+        if text and len(self._notes) < _MOST_NOTES:
+            self._notes[text] = None
+
+    def _policy(self, base: Policy) -> Policy:
+        policy, reference = self.settings.policy(base), self.settings.baseline
+        if reference:
+            baseline = load_baseline(self.open_store(), reference, self.invocation.directory)
+            policy.baseline = baseline.to_json()
+        return policy
+
+    def reopen(self) -> None:
+        """Take up a stored run. Gate options that are not given again stay as they were."""
+        if isinstance(self.mode, Resumed) and not self._reopened:
+            self._reopened = self.is_stored = True
+            store = self.open_store()
+            last = store.runs.grading(self.id)
+            policy = self._policy(last.policy)
+            with store.transaction():
+                store.runs.make_latest(self.id)
+                self.mode.reopen(last, policy, self.invocation.root)
+
+    def open(self, tasks: Sequence[Task], partial: str | None, declared: Collection[Path]) -> None:
+        """Write the plan down. Raises, with nothing stored, if the gate could never be met."""
+        if not tasks and not self.mode.calls_agents:
+            raise Error(
+                f"None of the tasks of run {self.id} is selected, so there is nothing to "
+                "re-grade. To grade imported trials, write a task with recorded=."
+            )
+        store = self.open_store(create=True)
+        self.reopen()
+        with store.transaction(writes=False):  # another worker may be storing the run right now
+            exists = store.runs.find(self.id)
+            policy = store.runs.grading(self.id).policy if exists else self._policy(Policy())
+        plan = Plan(store, self.id, self.mode, policy, tasks, self.settings.concurrency)
+        if isinstance(self.mode, Resumed):
+            with store.transaction():
+                for note in self.mode.adopt(tasks):
+                    self.note(note)
+        else:
+            plan.refuse_unreachable(sequential=plan.wants_draws)
+            self._create(store, plan, partial, declared)
+        self._plan, self.is_stored = plan, True
+
+    def _create(
+        self, store: Store, plan: Plan, partial: str | None, declared: Collection[Path]
+    ) -> None:
+        invocation, seed = self.invocation, self.settings.seed
+        commit, dirty = git_state(invocation.root)
+        inputs = sorted((task.id, task.fingerprints.get("input", "")) for task in plan.records)
+        record = RunRecord(
+            self.id,
+            now(),
+            self.settings.name,
+            root=str(invocation.root),
+            directory=str(invocation.directory),
+            arguments=list(invocation.arguments),
+            commit=commit,
+            dirty=dirty,
+            fingerprint=fingerprint(inputs),
+            profile=self._profile,
+            partial=partial,
+            seed=random.SystemRandom().getrandbits(32) if seed is None else seed,
+        )
+        files = project_files(invocation.root)
+        self.note(self.mode.link(record, plan.tasks, plan.policy, files, declared))
+        with store.transaction():
+            if store.runs.add(record):  # unless another worker was first
+                store.runs.add_grading(self.id, Grading(now(), plan.policy, commit))
+                store.runs.save_tasks(self.id, plan.records)
+                store.project_files.put(self.id, files, run=self.id)
+                if plan.policy.baseline:
+                    store.baselines.put(plan.policy.baseline["run"], True)
+
+    def add(self, task: Task) -> None:
+        """A task that turned up only when its test ran."""
+        self.open_store().runs.save_tasks(self.id, [task.record])
+
+    def drop(self, task: Task) -> None:
+        """A task that was skipped, unless it has trials already."""
+        self.open_store().runs.drop_unrun_task(self.id, task.record.id)
+
+    @property
+    def planned_trials(self) -> int | None:
+        if self.mode.continued or self.plan.policy.confidence is not None:
+            return None
+        return sum(record.trials for record in self.plan.records)
+
+    def announcement(self) -> str:
+        plan = self.plan
+        tasks = counted(len(plan.tasks), "task")
+        if isinstance(self.mode, Resumed):
+            return f"{self.mode.doing} {tasks} of {self.id}"
+        if plan.wants_draws or must_show_margin(plan.policy):
+            return f"{tasks}, to be decided at {percent(plan.policy.confidence or 0)} confidence"
+        fresh = [task.record for task in plan.tasks if task.source is None]
+        trials = counted(sum(record.trials for record in fresh), "trial")
+        likely = estimate(self.open_store(), self.id, fresh, self.settings.concurrency)
+        return f"{tasks}, {trials} to run{likely}"
+
+    def start(self, tasks: Sequence[Task], obstacle: str | None = None) -> Scheduler:
+        """These tasks may run now. `obstacle` says what holds back the others, if anything."""
+        if self._scheduler is None:
+            if self.invocation.shared_run:
+                obstacle = "xdist shares the tasks out in advance"
+            elif not all(task.job for task in self.plan.tasks):
+                obstacle = "ordinary tests and recorded tasks cannot be asked for more trials"
+            self.note(self.plan.settle(obstacle))
+            calls_agents = self.mode.calls_agents
+            settings = self.settings if calls_agents else replace(self.settings, cluster=None)
+            store = self.open_store()
+            self._scheduler = Scheduler(store, self.id, settings, self.plan, self._budget, self)
+            self._scheduler.trials_left = self._take_stock()
+        self.plan.add(tasks)
+        return self._scheduler
+
+    def _take_stock(self) -> int | None:
+        """Read what other sittings and processes have used. Gives the trials that are left."""
+        cap = None if self.plan.draws else self.plan.policy.max_trials
+        tallies = self._update_spent() if cap is not None or self._budget.limit else []
+        if cap is None:
+            return None
+        left = max(0, cap - sum(t.trials for t in tallies if not t.reused and not t.superseded))
+        needed = sum(task.record.trials for task in self.plan.tasks if not task.source)
+        # Where the run cannot finish, each process has a share.
+        processes = self.invocation.processes
+        return left // processes if processes == 1 or needed > cap else None
+
+    def _update_spent(self) -> list[Tally]:
+        tallies = self.open_store().tallies.of_run(self.id)
+        ran = [t.running.known_usd for t in tallies if self.mode.calls_agents and not t.reused]
+        spent = sum(t.grading.known_usd for t in tallies) + sum(ran)
+        self._budget.spent = max(self._budget.spent, spent)
+        return tallies
+
+    def wait(self, tasks: Sequence[Task], *, others_run_on: bool) -> None:
+        """Returns once these tasks are complete, or the run has stopped."""
+        waiting = [task.record.id for task in tasks]
+
+        def done() -> bool:
+            while waiting and not self.plan.is_open(waiting[-1]):
+                waiting.pop()
+            return not waiting
+
+        if not done():
+            self._capturing.enter_context(logs.captured(echo=self.invocation.shows_output))
+            self._work_until(done)
+        if not others_run_on:
+            self.stop_capturing()
+
+    def stop_capturing(self) -> None:
+        self._capturing.close()
+
+    def _work_until(self, done: Callable[[], bool]) -> None:
+        def updated_and_done() -> bool:
+            self._update_spent()  # other processes spend from the same budget
+            return done()
+
+        shares_budget = self.invocation.processes > 1 and self._budget.limit is not None
+        self.start(()).work_until(updated_and_done if shares_budget else done)
+
+    def work_for(self, task: Task, number: int) -> Work | None:
+        """What one trial of an ordinary test still needs."""
+        entry = next(self.open_store().tallies.entries(self.id, task.record.id, number), None)
+        return self.mode.work(task, number, entry)
+
+    def inline(self, task: Task, number: int) -> InlineTrial:
+        """For one execution of an ordinary test. Running it again never replaces its evidence."""
+        self.start(())
+        work = self.work_for(task, number)
+        if work and work.needs_agent:
+            return InlineTrial(self.settings, task, number, payer=self)
+        trial = self.open_store().trials.find(self.id, task.record.id, number)
+        if trial is None:
+            raise Error(f"Run {self.id} has no trial {number} of {task.record.id} to grade.")
+        return InlineTrial(self.settings, task, number, stored=trial.evidence)
+
+    def admit(self, task: Task, job: Job) -> None:
+        scheduler, record = self.start(()), task.record
+        if not scheduler.admit_trial():
+            scheduler.stop(scheduler.why_held_back())
+            raise StopRun(scheduler.stopped or "")
+        if record.agent is None:
+            record.input, record.faults = describe_script(job.script), [f.tool for f in job.faults]
+            record.agent, record.scripted = job.agent.name, job.agent.scripted
+            self.add(task)
+
+    def pay_for(self, evidence: Evidence) -> Evidence:
+        self.start(()).pay_for(evidence)
+        return self.open_store().trials.as_stored(evidence)
+
+    def grade_inline(self, task: Task, number: int, inline: InlineTrial) -> Grade | None:
+        """Store and grade a trial whose test has ended. None if the run stopped first."""
+        trials, work = self.open_store().trials, self.work_for(task, number)
+        if work and work.needs_agent:
+            trials.add(
+                self.id, TrialRecord(task.record.id, number, inline.evidence, None, work.attempt)
+            )
+        trial = trials.find(self.id, task.record.id, number)
+        if trial is None or (trial.grade and trial.grade.erred != "provider"):
+            return trial.grade if trial else None  # rerunning a failure never replaces it
+        self._inline_grade = None
+        self.start(()).grade(Work(task, number), trial, inline.checklist)
+        self._work_until(lambda: self._inline_grade is not None)
+        return self._inline_grade
+
+    def graded(self, work: Work, grade: Grade) -> None:
+        self._passes[work.task.record.id] += grade.outcome == "passed"
+        if work.task.is_ordinary:
+            self._inline_grade = grade
+        self._display.graded(grade.outcome)
+
+    def raised(self, work: Work, error: BaseException) -> None:
+        if self.invocation.debugs:
+            self.errors.setdefault(work.task.record.id, error)
+
+    def waiting(self) -> None:
+        self._display.waiting()
+
+    def told(self, news: str) -> None:
+        self.note(news)
+        self._display.say(news)
+
+    def passed_all(self, task: Task) -> bool:
+        """Without asking the store, which would be slow for thousands of small tasks."""
+        return self._passes[task.record.id] == task.record.trials and not self.plan.is_sequential
+
+    def figures(self, task: Task) -> tuple[TaskFigures, list[Tally]]:
+        return read_task(
+            self.open_store(), self.id, task.record, sequential=self.plan.is_sequential
+        )
+
+    def missed(self, task: TaskFigures) -> float | None:
+        """The rate that a task has missed. Under a confidence, only the gate's test can tell."""
+        required = self.plan.policy.required_of(task.record)
+        observable = required == 1 or self.plan.policy.confidence is None
+        return required if observable and task.misses(required) else None
+
+    def close(self) -> None:
+        """End this process's trials, and store what it has to say."""
+        if not self.is_open:
+            return
+        try:
+            if self._scheduler:
+                self._scheduler.close()
+        finally:
+            while watchdog.warnings:
+                self.note(watchdog.warnings.popleft())
+            with self._amending() as grading:
+                grading.notes = list(dict.fromkeys([*grading.notes, *self._notes]))
+                grading.stopped = grading.stopped or self.stopped or self.failure
+
+    def finish(
+        self, failures: Mapping[str, str], passes: set[str], stopped: str | None, seconds: float
+    ) -> Summary:
+        """`failures` and `passes` are those of ordinary tests and files, by node."""
+        cleared = self.mode.cleared(passes) if isinstance(self.mode, Resumed) else set()
+        with self._amending() as grading:
+            kept = {one.node: one.message for one in grading.problems if one.node not in cleared}
+            grading.problems = [Problem(*failure) for failure in {**kept, **failures}.items()]
+            grading.stopped = grading.stopped or stopped
+            grading.seconds = round((grading.seconds or 0) + seconds, 3)
+            grading.finished = True
+        store = self.open_store()
+        return summarize(store, store.runs.get(self.id))
+
+    @contextlib.contextmanager
+    def _amending(self) -> Iterator[Grading]:
+        """In one transaction, since each worker may have something to add."""
+        store = self.open_store()
+        with store.transaction():
+            yield (grading := store.runs.grading(self.id))
+            store.runs.save_grading(self.id, grading)
+
+    def release(self) -> None:
+        self.stop_capturing()
+        if self._store:
+            self._store.close()

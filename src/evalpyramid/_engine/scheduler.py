@@ -1,0 +1,292 @@
+"""The loop that keeps trials running, and stores and grades their evidence as it arrives.
+
+It runs on the caller's thread, so test bodies keep pytest's assertion diffs and debugger. Agents
+and judges work on other threads, and touch nothing here but the inbox.
+"""
+
+import itertools
+import queue
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, TypeAlias, cast
+
+from evalpyramid._engine.budget import Budget
+from evalpyramid._engine.modes import Work
+from evalpyramid._engine.plan import Plan
+from evalpyramid._errors import StopRun
+from evalpyramid._grading.body import conclude, triage
+from evalpyramid._grading.checklist import Checklist, DeferredCheck
+from evalpyramid._grading.judging.checks import JudgedCheck
+from evalpyramid._grading.judging.judges import Judges
+from evalpyramid._models.usage import price
+from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.grades import CheckResult, Grade
+from evalpyramid._records.runs import TrialRecord
+from evalpyramid._running.runner import LocalRunner, Runner
+from evalpyramid._settings import Settings
+from evalpyramid._store.store import Store
+from evalpyramid._tasks.task import trial_seed
+from evalpyramid._threads import pool
+
+_PATIENCE_SECONDS = 0.2
+_STORED_AT_ONCE = 32
+_UNMETERED = (
+    "Some trials reported no usage, so the budget does not cover their agent. "
+    "Wrap its client in ep.meter()."
+)
+
+
+class Owner(Protocol):
+    """The run, as its scheduler reports to it."""
+
+    def graded(self, work: Work, grade: Grade) -> None: ...
+
+    def raised(self, work: Work, error: BaseException) -> None:
+        """A mandatory check of the trial ended in this error."""
+
+    def waiting(self) -> None:
+        """Called several times a second while trials run."""
+
+    def told(self, news: str) -> None: ...
+
+
+@dataclass
+class _Checked:
+    """A trial whose code checks are done."""
+
+    work: Work
+    trial: TrialRecord
+    results: list[CheckResult]
+    unjudged: int = 0
+
+
+class _Judged(NamedTuple):
+    """What a judge made of one check of a trial."""
+
+    checked: _Checked
+    place: int  # among the trial's results
+    result: CheckResult | StopRun
+
+
+_Arrival: TypeAlias = _Judged | tuple[int, Evidence] | StopRun | str  # text is news for the user
+
+
+class Scheduler:
+    """Takes each piece of work through: run, store, check, judge, and store the grade."""
+
+    def __init__(
+        self, store: Store, run: str, settings: Settings, plan: Plan, budget: Budget, owner: Owner
+    ) -> None:
+        self.stopped: str | None = None
+        self.trials_left: int | None = None  # under --eval-max-trials
+        self._store = store
+        self._run = run
+        self._grading = store.runs.grading(run).number
+        self._settings = settings
+        self._plan = plan
+        self._budget = budget
+        self._owner = owner
+        self._inbox: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
+        self._runner = self._make_runner()
+        self._judges = Judges(settings, cache=store.verdicts, notify=self._inbox.put)
+        self._tickets = itertools.count()
+        self._held: Work | None = None  # next in line, but not admitted yet
+        self._running: dict[int, Work] = {}
+        self._unstored: list[tuple[Work, TrialRecord]] = []
+        self._unchecked: list[tuple[Work, TrialRecord]] = []
+        self._unasked: deque[tuple[_Checked, int, DeferredCheck]] = deque()
+        self._concluded: list[_Checked] = []
+
+    def _make_runner(self) -> Runner:
+        def deliver(ticket: int, evidence: Evidence) -> None:
+            self._inbox.put((ticket, evidence))
+
+        cluster, concurrency = self._settings.cluster, self._settings.concurrency
+        if cluster is None:
+            return LocalRunner(concurrency, deliver)
+        from evalpyramid._running.cluster import ClusterRunner
+
+        return ClusterRunner(cluster, concurrency, deliver, self._inbox.put)
+
+    def work_until(self, done: Callable[[], bool]) -> None:
+        """Returns early if the run stops, once the trials under way have been stored."""
+        while not done():
+            self._launch()
+            busy = self._running or self._budget.verdicts.under_way
+            at_hand = self._unstored or self._unchecked or self._concluded
+            if not busy and not at_hand:
+                if self._held or self._unasked:
+                    self.stop(self.why_held_back())
+                return
+            self._collect(wait=not at_hand)
+            self._store_evidence()
+            self._launch()
+            unchecked, self._unchecked = self._unchecked, []
+            for work, trial in unchecked:
+                assert work.task.body is not None
+                self.grade(work, trial, work.task.body(trial.number, trial.evidence))
+            self._store_grades()
+            self._owner.waiting()
+        if self._budget.unpriced:
+            self.stop(self._budget.unpriced)
+
+    def grade(self, work: Work, trial: TrialRecord, checklist: Checklist) -> None:
+        """Take a stored trial whose body has run through the rest of its grading."""
+        if checklist.first_error:
+            self._owner.raised(work, checklist.first_error)
+            checklist.first_error = None  # its traceback holds the checklist, and so the evidence
+        settings = self._settings
+        results, judged = triage(
+            checklist, trial.evidence, graders=settings.graders, judge_failed=settings.judge_failed
+        )
+        checked = _Checked(work, trial, results, len(judged))
+        for check in judged:
+            self._unasked.append((checked, len(results), check))
+            results.append(check.unasked("unknown"))
+        if not judged:
+            self._concluded.append(checked)
+
+    def admit_trial(self) -> bool:
+        if self.stopped or self.trials_left == 0 or not self._budget.admit(self._budget.trials):
+            return False
+        if self.trials_left is not None:
+            self.trials_left -= 1
+        return True
+
+    def pay_for(self, evidence: Evidence) -> None:
+        """Charge a trial that was admitted to the budget."""
+        silent = not add_prices(evidence, self._settings).usage
+        if silent and not evidence.error and self._budget.limit is not None:
+            self._owner.told(_UNMETERED)
+        usage = None if silent and evidence.error else evidence.usage
+        self._budget.settle(self._budget.trials, usage)
+
+    def why_held_back(self) -> str:
+        if self.trials_left == 0:
+            return "It reached --eval-max-trials. Raise that."
+        return self._budget.why_stopped()
+
+    def stop(self, why: str) -> None:
+        self.stopped = self.stopped or why
+        for ticket in self._runner.withdraw():
+            del self._running[ticket]
+            self._budget.settle(self._budget.trials, None)
+
+    def close(self) -> None:
+        """End the trials that are under way, and keep the evidence of those that finished."""
+        self._runner.close()
+        self._collect(wait=False)
+        self._store_evidence()
+        self._store_grades()
+
+    def _launch(self) -> None:
+        if self.stopped:
+            return
+        verdicts, at_once = self._budget.verdicts, self._settings.judge_concurrency
+        while self._unasked and verdicts.under_way < at_once and self._budget.admit(verdicts):
+            pool.submit(self._ask_judge, *self._unasked.popleft())
+        # Twice the concurrency keeps agents busy while we grade, and bounds what a kill can lose.
+        window = 2 * self._settings.concurrency
+        while (
+            len(self._running) < window
+            and len(self._unstored) + len(self._unchecked) < window + _STORED_AT_ONCE
+            and len(self._unasked) < window + 4 * at_once
+        ):
+            work = self._held = self._held or self._plan.next()
+            if work is None or (work.needs_agent and not self.admit_trial()):
+                return
+            self._held = None
+            self._plan.commit(work)
+            self._begin(work)
+
+    def _begin(self, work: Work) -> None:
+        task = work.task
+        if work.stored is not None:
+            self._unchecked.append((work, self._store.trials.get(work.stored)))
+        elif work.borrowed is not None and task.source:
+            original = self._store.trials.get(work.borrowed)
+            copy = TrialRecord(task.record.id, work.number, original.evidence)
+            if task.source.reused:
+                copy.reused_from = original.reused_from or task.source.run
+            self._unstored.append((work, copy))
+        elif task.job:
+            ticket = next(self._tickets)
+            self._running[ticket] = work
+            seed = trial_seed(self._settings.seed, task.record.id, work.number)
+            self._runner.submit(ticket, task.job, seed)
+
+    def _ask_judge(self, checked: _Checked, place: int, check: DeferredCheck) -> None:
+        result: CheckResult | StopRun
+        try:
+            result = self._judges.resolve(cast(JudgedCheck, check))
+        except StopRun as stop:
+            result = stop
+        except BaseException as error:
+            message = f"{type(error).__name__}: {error}"
+            result = replace(checked.results[place], erred="judge", message=message)
+        self._inbox.put(_Judged(checked, place, result))
+
+    def _collect(self, *, wait: bool) -> None:
+        try:
+            self._receive(self._inbox.get(wait, _PATIENCE_SECONDS))
+            while True:
+                self._receive(self._inbox.get_nowait())
+        except queue.Empty:
+            pass
+
+    def _receive(self, arrival: _Arrival) -> None:
+        if isinstance(arrival, _Judged):
+            self._receive_verdict(*arrival)
+        elif isinstance(arrival, tuple):
+            ticket, evidence = arrival
+            work = self._running.pop(ticket)
+            trial = TrialRecord(work.task.record.id, work.number, evidence, attempt=work.attempt)
+            self._unstored.append((work, trial))
+            self.pay_for(evidence)
+        elif isinstance(arrival, str):
+            self._owner.told(arrival)
+        else:
+            self.stop(str(arrival))
+
+    def _receive_verdict(
+        self, checked: _Checked, place: int, result: CheckResult | StopRun
+    ) -> None:
+        judgement = result.judgement if isinstance(result, CheckResult) else None
+        self._budget.settle(self._budget.verdicts, (judgement and judgement.usage) or None)
+        if isinstance(result, StopRun):
+            self.stop(str(result))
+            return
+        checked.results[place] = result
+        checked.unjudged -= 1
+        if not checked.unjudged:
+            self._concluded.append(checked)
+
+    def _store_evidence(self) -> None:
+        if not self._unstored:
+            return
+        trials = self._store.trials
+        added = trials.add_all(self._run, [trial for _, trial in self._unstored])
+        unstored, self._unstored = self._unstored, []
+        # Where another process stored that trial first, its evidence is what counts.
+        self._unchecked += [
+            (work, stored or trials.find(self._run, trial.task, trial.number) or trial)
+            for (work, trial), stored in zip(unstored, added, strict=True)
+        ]
+
+    def _store_grades(self) -> None:
+        if not self._concluded:
+            return
+        grades = [(one, conclude(one.results, one.trial.evidence)) for one in self._concluded]
+        self._store.grades.add_all(self._grading, {one.trial.id: grade for one, grade in grades})
+        self._concluded = []
+        for checked, grade in grades:
+            self._plan.done(checked.work, grade.outcome)
+            self._owner.graded(checked.work, grade)
+
+
+def add_prices(evidence: Evidence, settings: Settings) -> Evidence:
+    for usage in evidence.usage:
+        if usage.cost_usd is None:
+            usage.cost_usd = price(usage, settings.prices)
+    return evidence

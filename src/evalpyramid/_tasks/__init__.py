@@ -1,0 +1,1 @@
+"""What was declared, spelt out: one `Task` for each case, variant, variation and swept fault."""

@@ -1,0 +1,102 @@
+"""The tasks that are made from a declared one: its variations, and its swept faults."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from evalpyramid._environment.faults import fault
+from evalpyramid._environment.tools import tool_names
+from evalpyramid._errors import Error
+from evalpyramid._introspection.checks import has_always_check
+from evalpyramid._records.describe import shorten
+from evalpyramid._running.job import Agent, Job, script_of, unwrapped
+from evalpyramid._running.runner import run_one
+from evalpyramid._tasks.task import Task
+from evalpyramid._tasks.variations import Rephrasing
+
+_NO_ALWAYS_CHECK = (
+    "Not swept, since no check is marked as trial.check(..., always=True) to hold when a tool fails"
+)
+_NO_TOOLS = "Not swept, since there is no tool to make fail"
+_NO_VARIATION = "Not rephrased, since no kind of variation changes the input"
+_NOT_IN_FILE = "The file of variations lacks an input, which `evalpyramid rephrase` would add, of"
+
+
+class DerivedTasks:
+    """Makes them, and remembers the tests for which none could be made."""
+
+    def __init__(self, *, sweeps: bool, seed: int, recorded_tools: list[str] | None) -> None:
+        """With the tools that a run recorded, no environment is ever built to learn them."""
+        self._sweeps = sweeps
+        self._seed = seed
+        self._recorded_tools = recorded_tools
+        self._tools: dict[int, list[str]] = {}  # by the id of an environment's factory
+        self._gaps: dict[str, set[object]] = defaultdict(set)  # test functions, by what they lack
+
+    def added_to(
+        self, originals: Sequence[Task], rephrasing: Rephrasing, helpers: Callable[[], list[object]]
+    ) -> Iterator[Task]:
+        """For the tasks of one test. `helpers` gives what else may hold its checks."""
+        sweeps = self._sweeps and any(task.job for task in originals)
+        if sweeps and not has_always_check([originals[0].test, *helpers()]):
+            self._gaps[_NO_ALWAYS_CHECK].add(originals[0].test)
+            sweeps = False
+        for original in originals:
+            job, made = original.job, []
+            made += self._varied(original, job, rephrasing) if job and rephrasing.wanted else []
+            made += self._swept(original, job) if job and sweeps else []
+            yield from [replace(original, in_family=True), *made] if made else [original]
+
+    def notes(self, selected: Mapping[Callable[..., object], str]) -> Iterator[str]:
+        """`selected` holds the names of the tests that will run."""
+        for gap, tests in self._gaps.items():
+            if names := [name for test, name in selected.items() if test in tests]:
+                yield f"{gap}: {shorten(', '.join(names), 300)}."
+
+    def _varied(self, original: Task, job: Job, rephrasing: Rephrasing) -> list[Task]:
+        made = [
+            original.derived(label, varied, tag="rephrased", variation=kind)
+            for label, kind, varied in rephrasing.variations(job, self._seed, self._tools_of)
+        ]
+        if rephrasing.lacks_written(job):
+            self._gaps[_NOT_IN_FILE].add(original.test)
+        elif not made:
+            self._gaps[_NO_VARIATION].add(original.test)
+        return made
+
+    def _swept(self, original: Task, job: Job) -> Iterator[Task]:
+        """Each tool times out in turn, before its effect and after it."""
+        if not (tools := self._tools_of(job)):
+            self._gaps[_NO_TOOLS].add(original.test)
+        for tool, after in ((tool, after) for tool in tools for after in (False, True)):
+            # Only the first call fails, since it is what the agent does next that is being tested.
+            added = fault(tool, raises=TimeoutError(f"{tool} timed out"), after=after, nth=1)
+            yield original.derived(
+                f"{tool} fails {'after' if after else 'before'}",
+                replace(job, faults=[added, *job.faults]),
+                tag="swept",
+                swept=f"{tool} {added.effect}",
+                faults=[*dict.fromkeys([*original.record.faults, tool])],
+                min_pass_rate=1.0,  # what must always hold has no tolerance
+            )
+
+    def _tools_of(self, job: Job) -> list[str]:
+        """From the environment's class if that tells, or else by building it once."""
+        if job.env is None:
+            return []
+        if id(job.env) not in self._tools:
+            factory, recorded = unwrapped(job.env), self._recorded_tools
+            declared = tool_names(factory) if isinstance(factory, type) else []
+            self._tools[id(job.env)] = declared or (_offered(job) if recorded is None else recorded)
+        return self._tools[id(job.env)]
+
+
+def _offered(job: Job) -> list[str]:
+    idle = replace(job, agent=Agent(lambda: ""), script=script_of(""), faults=())
+    evidence = run_one(idle, 0).result()
+    if evidence.error and not evidence.tools:
+        raise Error(
+            "Its env was built while tests were collected, to learn its tools, and that failed: "
+            f"{evidence.error.message} If it needs a fixture, pass a class as env."
+        )
+    return [tool.name for tool in evidence.tools]

@@ -1,0 +1,138 @@
+"""A task, in the one shape that it has from its declaration to its last grade."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, get_args
+
+from evalpyramid._errors import Error, choices
+from evalpyramid._grading.body import Body
+from evalpyramid._grading.checklist import Checklist
+from evalpyramid._introspection import fingerprints
+from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.runs import Scope, Severity, TaskRecord
+from evalpyramid._records.values import encode_or_missing, fingerprint
+from evalpyramid._running.job import Job, describe_script
+from evalpyramid._settings import COUNT, RATE, SWITCH, TEXTS, Settings, validate
+from evalpyramid._tasks.controls import Controls
+
+TRIAL = "trial"  # the parameter of a body that takes the trial
+OPTION_NAMES = ("trials", "critical", "severity", "scope", "tags", "min_pass_rate")
+
+
+@dataclass(frozen=True)
+class TaskOptions:
+    """How much a task matters, and how often it is tried. A mark or a case may say so too."""
+
+    trials: int | None = None
+    severity: Severity = "normal"
+    scope: Scope | None = None
+    tags: tuple[str, ...] = ()
+    min_pass_rate: float | None = None
+
+    def overridden(self, options: Mapping[str, Any]) -> "TaskOptions":
+        given = {name: options[name] for name in OPTION_NAMES if options.get(name) is not None}
+        if not given:
+            return self
+        tags = given.pop("tags", ())
+        tags = (tags,) if isinstance(tags, str) else tags
+        validate("tags", tags, TEXTS)
+        validate("trials", given.get("trials"), COUNT)
+        validate("min_pass_rate", given.get("min_pass_rate"), RATE)
+        validate("critical", given.get("critical"), SWITCH)
+        if given.pop("critical", False) and given.setdefault("severity", "critical") != "critical":
+            raise Error(f"critical=True contradicts severity={given['severity']!r}. Keep one.")
+        for name, kind in (("severity", Severity), ("scope", Scope)):
+            if name in given and given[name] not in get_args(kind):
+                known = choices(given[name], get_args(kind))
+                raise Error(f"There is no {name} {given[name]!r}. {known}")
+        return replace(self, **given, tags=(*dict.fromkeys((*self.tags, *tags)),))
+
+    def record(self, settings: Settings, id: str = "") -> TaskRecord:
+        return TaskRecord(
+            id,
+            self.trials or settings.trials or 1,
+            severity=self.severity,
+            scope=self.scope,
+            tags=list(self.tags),
+            min_pass_rate=self.min_pass_rate,
+        )
+
+
+@dataclass(frozen=True)
+class Source:
+    """The stored task whose trials another takes its evidence from."""
+
+    run: str
+    task: str
+    reused: bool  # an earlier run's own trials, as opposed to recorded ones
+
+
+@dataclass
+class Task:
+    """The job and the test are kept apart, so that what runs an agent never holds a check."""
+
+    record: TaskRecord
+    test: Callable[..., Any]
+    job: Job | None = None  # None: its trials are recorded ones, or its test runs them
+    source: Source | None = None
+    case: Mapping[str, Any] = field(default_factory=dict)
+    controls: Controls | None = None
+    case_label: str = ""
+    label: str = ""  # the case's, with the variant, variation or swept fault
+    in_family: bool = False  # other tasks have the same case
+    open_count: bool = False  # nobody said how many trials it has, so the gate may
+    # Checks one trial, given its number and evidence. Set once the test's fixtures are ready.
+    body: Callable[[int, Evidence], Checklist] | None = None
+    inline_jobs: list[Job] = field(default_factory=list)  # what its test has given to `ep.run`
+
+    @classmethod
+    def of_ordinary_test(
+        cls, test: Callable[..., Any], record: TaskRecord, parameters: Mapping[str, object]
+    ) -> "Task":
+        record.case = {name: encode_or_missing(value) for name, value in parameters.items()}
+        record.fingerprints = {"checks": fingerprint([fingerprints.of_test(test)[0], record.case])}
+        return cls(record, test)
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Its test runs the agent itself, with `ep.run`, and one execution of it is one trial."""
+        return self.job is None and self.source is None
+
+    @property
+    def jobs(self) -> list[Job]:
+        """One for each agent run of a trial."""
+        return [self.job] if self.job else self.inline_jobs
+
+    def named(self, id: str, parameters: Mapping[str, object]) -> "Task":
+        """Under the id of one item, since pytest's own parameters can make several of a task."""
+        record = replace(self.record, id=id)
+        if self.in_family:
+            record.family = f"{id.partition('[')[0]}[{self.case_label}]"
+        if parameters:  # they reach the agent only through fixtures
+            given = {"parameters": fingerprints.of_code(parameters)}
+            record.fingerprints = record.fingerprints | given
+        return replace(self, record=record)
+
+    def bind(self, arguments: Mapping[str, Any]) -> None:
+        """Give the test what it takes besides the trial."""
+        self.body = partial(Body(self.test, TRIAL, arguments, self.case).run, self.record)
+
+    def derived(self, label: str, job: Job, *, tag: str, **described: Any) -> "Task":
+        """The same task with another job. `described` are the fields of its record that differ."""
+        original, own = self.record, self.record.fingerprints
+        record = replace(
+            original, input=describe_script(job.script), tags=[*original.tags, tag], **described
+        )
+        record.fingerprints = own | {
+            "input": fingerprint([own["input"], record.input]),
+            "environment": fingerprint([own["environment"], fingerprints.of_code(job.faults)]),
+        }
+        full_label = "-".join(filter(None, (self.label, "-".join(label.split()))))
+        return replace(self, record=record, job=job, label=full_label, in_family=True)
+
+
+def trial_seed(run_seed: int | None, task: str, number: int) -> int:
+    """A hash, since a task's id can hold its expected values."""
+    return zlib.crc32(f"{run_seed or 0} {task} {number}".encode(errors="replace"))
