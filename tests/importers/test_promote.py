@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import evalpyramid as ep
 from evalpyramid._errors import Error
-from evalpyramid._importers.literals import literal
+from evalpyramid._importers.promotion import literal
 
 PLACEHOLDER = 'raise AssertionError("This check is not filled in yet.")'
 KEY = "sk-" + "A1b2" * 8

@@ -1,34 +1,34 @@
 """The `evalpyramid` command. It works on stored runs; pytest makes them."""
 
-import importlib
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 
 from evalpyramid._errors import Error
 from evalpyramid._records.describe import printable
 
-# Each is `_cli/MODULE.py`, with a function `command` that returns the exit code.
+# Each command's module in this package, and its function, which returns the exit code.
 _COMMANDS = {
-    "demo": "demo",
-    "init": "init",
-    "runs": "runs",
-    "show": "show",
-    "gate": "gate",
-    "report": "report",
-    "compare": "compare",
-    "baseline": "baseline",
-    "history": "history",
-    "plan": "plan",
-    "review": "review",
-    "labels": "labels",
-    "calibrate": "calibrate",
-    "audit": "audit",
-    "rephrase": "rephrase",
-    "import": "imports",
-    "export": "export",
-    "promote": "promote",
-    "prune": "prune",
+    "demo": "demo:command",
+    "init": "init:command",
+    "runs": "runs:list_runs",
+    "show": "show:show",
+    "gate": "gate:gate",
+    "report": "show:report",
+    "compare": "gate:compare_runs",
+    "baseline": "gate:write_baseline",
+    "history": "runs:show_history",
+    "plan": "plan:command",
+    "review": "review:command",
+    "labels": "labels:command",
+    "calibrate": "calibrate:command",
+    "audit": "audit:command",
+    "rephrase": "rephrase:command",
+    "import": "transfer:import_run",
+    "export": "transfer:export_run",
+    "promote": "promote:command",
+    "prune": "runs:prune",
 }
 _HELP = """Test LLM agents: pytest runs the tasks, and this command works on the stored runs.
 
@@ -68,8 +68,8 @@ def _dispatch(arguments: list[str]) -> int:
     # Only the command that was asked for is imported, unless all are to be listed.
     names = arguments[:1] if arguments and arguments[0] in _COMMANDS else list(_COMMANDS)
     for order, name in enumerate(names):
-        module = importlib.import_module(f"{__name__}.{_COMMANDS[name]}")
-        app.command(module.command, name=name, sort_key=order)
+        function = pkgutil.resolve_name(f"{__name__}.{_COMMANDS[name]}")
+        app.command(function, name=name, sort_key=order)
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
     except cyclopts.CycloptsError as error:

@@ -1,18 +1,25 @@
-"""`evalpyramid gate`."""
+"""The commands that hold a run to a standard: `gate`, `compare` and `baseline`."""
 
+import shlex
+import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
-from evalpyramid._gate.baseline import load_baseline
+from evalpyramid._errors import Error, NoStore
+from evalpyramid._gate.baseline import load_baseline, read_run_or_file
 from evalpyramid._gate.baseline_rule import refuse_baseline
+from evalpyramid._gate.comparison import compare
 from evalpyramid._gate.decision import EXIT_CODES
 from evalpyramid._gate.summary import summarize
+from evalpyramid._records.describe import counted
+from evalpyramid._reports.comparison import write_comparison
 from evalpyramid._reports.data import gate_json
 from evalpyramid._reports.terminal import write_gate
-from evalpyramid._settings import settings_from_flags
+from evalpyramid._settings import CONFIDENCE, RATE, settings_from_flags, validate
 
 
-def command(
+def gate(
     run: str = "latest",
     /,
     *,
@@ -72,3 +79,77 @@ def command(
         write_gate(page, summary)
         print_page(page)
     return EXIT_CODES[summary.gate.decision]
+
+
+def compare_runs(
+    base: str,
+    new: str = "latest",
+    /,
+    *,
+    margin: float = 0.0,
+    confidence: float = 0.95,
+    json: bool = False,
+) -> int:
+    """Compare two runs task by task: pass rate, cost, tokens, latency and what changed.
+
+    It exits 0 whatever it finds. To decide on the result, use `gate --baseline`.
+
+    Args:
+        base: A run's id or name, or a baseline file.
+        new: The same, or `latest`.
+        margin: The drop in pass rate that does not count as worse, such as 0.02.
+        confidence: The level of the intervals.
+        json: Print JSON.
+    """
+    validate("--margin", margin, RATE)
+    validate("--confidence", confidence, CONFIDENCE)
+    with ExitStack() as stack:
+        store = None
+        with suppress(NoStore):  # two files need none
+            store = stack.enter_context(open_store())
+        runs = [read_run_or_file(store, reference, Path.cwd()) for reference in (base, new)]
+        comparison = compare(*runs, confidence=confidence, margin=margin, store=store)
+    if json:
+        print_json(comparison.to_json())
+        return 0
+    page = new_page()
+    write_comparison(page, comparison)
+    print_page(page)
+    return 0
+
+
+def write_baseline(run: str = "latest", /, *, output: Path | None = None) -> int:
+    """Write a run as a small file to commit, for --eval-baseline. It holds no inputs or replies.
+
+    Args:
+        run: An id, a name or `latest`.
+        output: The file. By default, standard output.
+    """
+    with open_store() as store:
+        record = store.runs.get(run)
+        baseline = load_baseline(store, record.id, Path.cwd())
+    if output is None:
+        sys.stdout.write(baseline.to_text())
+        return 0
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(baseline.to_text(), encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise Error(f"{output} cannot be written: {error.strerror}. Name another file.") from None
+    trials = sum(task.trials for task in baseline.tasks.values())
+    page = new_page()
+    page.line(
+        f"Wrote {output}: run {baseline.label}, {counted(len(baseline.tasks), 'task')}, "
+        f"{counted(trials, 'trial')}."
+    )
+    if record.partial:
+        page.paragraph(f"Only part of the suite was selected: {record.partial}.", style="yellow")
+    if baseline.early_trials is not None:
+        page.paragraph(
+            f"The run was sequential, so only the first {counted(baseline.early_trials, 'trial')} "
+            "of each task can be compared. A run with --eval-trials makes a sharper baseline.",
+            style="yellow",
+        )
+    page.line(f"To hold a run to it: pytest --eval-baseline {shlex.quote(str(output))}")
+    print_page(page)
+    return 0

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -61,6 +62,8 @@ def _locate(path: Path, caller: str | None) -> Path:
 
 
 class _CaseReader:
+    """Turns rows into cases, once it has found what each of a table's columns is for."""
+
     def __init__(self, table: Table, types: Types) -> None:
         self.turns = table.find(_TURNS)
         self.input = table.find(_INPUT) if self.turns else table.require(_INPUT)
@@ -225,14 +228,12 @@ def _content(case: Mapping[str, Any]) -> Json:
 def _give_ids(cases: list[Case], rows: list[Row]) -> None:
     """An id comes from the input, and from the rest of the row only where inputs repeat."""
     inputs = [fingerprint(_content({"input": case["input"]})) for case in cases]
-    once: dict[str, bool] = {}
-    for digest in inputs:
-        once[digest] = digest not in once
+    repeats = Counter(inputs)
     seen: dict[str, Row] = {}
     for case, row, digest in zip(cases, rows, inputs, strict=True):
         given = "id" in case.keys()  # noqa: SIM118 - exactly this spelling
         if not given:
-            suffix = digest if once[digest] else fingerprint(_content(case))
+            suffix = digest if repeats[digest] == 1 else fingerprint(_content(case))
             words = re.findall(r"[a-z0-9]+", str(case["input"])[:200].lower())
             case["id"] = "-".join([*(word[:12] for word in words[:4]), suffix[:8]])
         if (first := seen.setdefault(case["id"], row)) is not row:

@@ -3,33 +3,38 @@
 import gzip
 import hashlib
 import os
+import shlex
 import sys
 import tempfile
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from evalpyramid._errors import Error
 from evalpyramid._gate.summary import summarize
-from evalpyramid._importers import files, plan
-from evalpyramid._importers.detect import WRONG_SHAPE, read_file
-from evalpyramid._importers.formats import own_export
-from evalpyramid._importers.found import Found, Options, Source
+from evalpyramid._importers import cells, export, files
+from evalpyramid._importers.formats import WRONG_SHAPE, read_file
+from evalpyramid._importers.formats.base import Found, Options, Source
 from evalpyramid._importers.selection import select
-from evalpyramid._records.describe import counted
-from evalpyramid._records.runs import Grading, RunRecord
+from evalpyramid._records.cases import column_key
+from evalpyramid._records.describe import counted, shorten
+from evalpyramid._records.runs import Grading, RunRecord, TaskRecord, TrialRecord
 from evalpyramid._records.values import fingerprint
 from evalpyramid._store import new_run_id
 from evalpyramid._store.runs import now
 from evalpyramid._store.store import Store
 
+_AGENTS = ("agent", "model", "config", "configuration", "variant", "system", "version", "modelname")
+
 
 @dataclass
 class Imported:
+    """The run that an import stored or found, and what to tell the user."""
+
     run: RunRecord
     formats: list[str] = field(default_factory=list)  # empty if the store had it already
     notes: list[str] = field(default_factory=list)
@@ -58,16 +63,16 @@ def _import(copies: dict[Path, Path], folder: Path, name: str | None, options: O
     ]
     shown = [files.whole_characters(path.name) for path in paths]
     run = RunRecord(new_run_id(), now(), name, "import", arguments=shown, fingerprint=content)
-    exports = [source.path for source in sources if own_export.recognises(source.path)]
+    exports = [source.path for source in sources if export.is_export(source.path)]
     if exports and (len(sources) > 1 or options != Options()):
         raise Error(f"{exports[0]} is a whole run. Import it alone, with no option but --name.")
     read = [] if exports else [read_file(source) for source in sources]
-    found = select([one for _, trials in read for one in trials], options.where, plan.columns)
+    found = select([one for _, trials in read for one in trials], options.where, _columns)
     with Store(folder, create=True) as store, store.transaction():
         if earlier := _earlier(store, content, name):
             return Imported(earlier)
         if exports:
-            imported = Imported(own_export.restore(exports[0], store, run), [own_export.NAME])
+            imported = Imported(export.restore(exports[0], store, run), [export.NAME])
             _prove_readable(store, imported.run, exports[0])
         else:
             imported = Imported(run, list(dict.fromkeys(kind for kind, _ in read)))
@@ -85,7 +90,7 @@ def _store(store: Store, imported: Imported, found: list[Found], sources: list[S
     if where:  # a task that was chosen whole keeps its plan
         whole = {one.task.id for one in found} if where.keys() == {"task"} else ()
         planned = [task for task in planned if task.id in whole]
-    tasks, trials = plan.number(found, planned, list(where))
+    tasks, trials = _number(found, planned, list(where))
     if absent := sum(task.trials for task in tasks) - len(trials):
         imported.notes.append(f"Pending: {counted(absent, 'trial')} that the file plans and lacks.")
     run.arguments += [f"--where={key}={value}" for key in where for value in where[key]]
@@ -160,3 +165,72 @@ def _plain_file(path: Path, folder: Path) -> Path:
     except (OSError, EOFError, zlib.error) as error:
         raise Error(f"{path} cannot be read ({error}). Save it again.") from None
     return copy
+
+
+def _label(found: Found) -> tuple[float, str]:
+    """Numbers sort as numbers, and 1 is 1.0."""
+    try:
+        return float(cells.parse_number(found.label or "", ".")), ""
+    except ValueError:
+        return float("inf"), found.label or ""
+
+
+def _columns(found: Found) -> dict[str, str]:
+    """What `--where` can select by."""
+    return {"task": found.task.id, "trial": found.label or ""} | found.columns
+
+
+def _number(
+    trials: list[Found], planned: list[TaskRecord], chosen: list[str]
+) -> tuple[list[TaskRecord], list[TrialRecord]]:
+    """Nothing is merged in silence, but by the `chosen` columns, which the user selected by."""
+    by_task: dict[str, list[Found]] = defaultdict(list)
+    for found in trials:
+        by_task[found.task.id].append(found)
+    plans = {task.id: task for task in planned}
+    tasks, records = dict(plans), []
+    for task_id, group in by_task.items():
+        _refuse_collisions(group, trials, chosen)
+        fullest = max((found.task for found in group), key=lambda task: len(task.case))
+        least = plans[task_id].trials if task_id in plans else 0
+        tasks[task_id] = replace(fullest, trials=max(len(group), least))
+        for position, found in enumerate(sorted(group, key=_label), 1):
+            if found.label not in (None, str(position)):
+                found.evidence.metadata["trial"] = found.label
+            records.append(TrialRecord(task_id, position, found.evidence, found.grade))
+    return list(tasks.values()), records
+
+
+def _refuse_collisions(group: list[Found], everything: list[Found], chosen: list[str]) -> None:
+    pooled = set(map(column_key, chosen))
+    agents = [c for c in group[0].columns if column_key(c) in set(_AGENTS) - pooled]
+    seen: dict[tuple[float, str], Found] = {}
+    for found in group:
+        if (
+            found.label is not None
+            and (first := seen.setdefault(_label(found), found)) is not found
+        ):
+            clash = f"are both trial {found.label} of task {found.task.id!r}"
+            raise Error(
+                f"{first.place} and {found.place} {clash}. {_advice(first, found, everything)}"
+            )
+        if any(found.columns.get(column) != group[0].columns[column] for column in agents):
+            clash = f"are trials of task {found.task.id!r} by different agents"
+            advice = _advice(group[0], found, everything)
+            raise Error(f"{group[0].place} and {found.place} {clash}. {advice}")
+
+
+def _advice(first: Found, second: Found, everything: list[Found]) -> str:
+    differing = [c for c, value in first.columns.items() if second.columns.get(c, value) != value]
+    values = {
+        column: list(dict.fromkeys(found.columns.get(column, "") for found in everything))
+        for column in differing
+    }
+    if not values:
+        return "Remove one, or import their files one at a time."
+    column = min(values, key=lambda name: (column_key(name) not in _AGENTS, len(values[name])))
+    example = shlex.quote(f"{column}={shorten(first.columns[column], 200)}")
+    return (
+        f"The column {column!r} tells them apart, and has {len(values[column]):,} values. "
+        f"Import one at a time, such as: --where {example}"
+    )

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from evalpyramid._errors import Error
 from evalpyramid._gate.lookup import find_task
-from evalpyramid._importers.literals import WIDTH, literal
 from evalpyramid._importers.scrubbing import Scrubber
 from evalpyramid._records.describe import describe_call, printable, shorten
 from evalpyramid._records.evidence import Call, Evidence
@@ -33,10 +32,14 @@ _BODY = """\
         #     assert not trial.calls.named({tool})
         raise AssertionError("This check is not filled in yet.")
 """
+WIDTH = 100
+_INDENT = "    "
 
 
 @dataclass
 class Promotion:
+    """The files of a new regression test, and how much was scrubbed from them."""
+
     files: dict[Path, str]  # the test first
     scrubbed: Counter[str]
 
@@ -230,3 +233,39 @@ def _comments(paragraphs: Iterator[str]) -> Iterator[str]:
     for paragraph in paragraphs:
         flat = re.sub(r"\s", " ", printable(paragraph))
         yield from (f"# {line}" for line in textwrap.wrap(flat, WIDTH - 6, subsequent_indent="  "))
+
+
+def _quoted(text: str) -> str:
+    """All text goes through `repr`, so none of it can become code."""
+    written = repr(text)
+    return f'"{written[1:-1]}"' if '"' not in text and "'" not in text else written
+
+
+def _inline(value: Json) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_inline(k)}: {_inline(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return _quoted(value) if isinstance(value, str) else repr(value)
+
+
+def literal(value: Json, depth: int = 0, taken: int = 0) -> str:
+    """`depth` is the indentation of the line that it starts on, and `taken` what else is there."""
+    inline, outer, inner = _inline(value), _INDENT * depth, _INDENT * (depth + 1)
+    if len(outer) + taken + len(inline) < WIDTH or not value:
+        return inline
+    if isinstance(value, dict):
+        keys = map(_inline, value)
+        pairs = zip(keys, value.values(), strict=True)
+        lines, ends = [f"{k}: {literal(v, depth + 1, len(k) + 2)}," for k, v in pairs], "{}"
+    elif isinstance(value, list):
+        lines, ends = [f"{literal(item, depth + 1)}," for item in value], "[]"
+    elif isinstance(value, str):
+        room = max(WIDTH - len(inner) - 10, 20)
+        pieces = re.findall(
+            rf"[^\n]{{0,{room}}}(?:\n+|\Z)|[^\n]{{1,{room}}} |[^\n]{{{room}}}", value
+        )
+        lines, ends = [_quoted(piece) for piece in pieces if piece], "()"
+    else:
+        return inline
+    return f"{ends[0]}\n" + "".join(f"{inner}{line}\n" for line in lines) + outer + ends[1]

@@ -15,9 +15,16 @@ from itertools import islice
 from pathlib import Path
 
 from evalpyramid._errors import Error, choices
-from evalpyramid._importers import cells, delimited, files, yaml_text
-from evalpyramid._importers.delimited import Line
-from evalpyramid._importers.workbooks import Unreadable, read_sheets
+from evalpyramid._importers import cells, files, yaml_text
+from evalpyramid._importers.rows import (
+    DELIMITERS,
+    ONE_COLUMN,
+    NumberedRow,
+    Unreadable,
+    declared_delimiter,
+    read_sheets,
+    split_rows,
+)
 from evalpyramid._records.cases import column_key
 from evalpyramid._records.values import Json
 
@@ -29,6 +36,8 @@ _RULE = re.compile(r"[-=_:\s]*[-=]{3}[-=_:\s]*")
 
 @dataclass
 class Table:
+    """The columns and rows of a file, whatever its format."""
+
     path: Path
     columns: list[str]  # as the file spells them
     rows: list["Row"] = field(default_factory=list)
@@ -61,6 +70,8 @@ class Table:
 
 @dataclass
 class Row:
+    """One row, whose cells are read as text, verdicts or numbers, with errors that name it."""
+
     table: Table = field(repr=False, compare=False)
     line: int
     cells: dict[str, Json]  # text, but JSON and YAML may hold more, and may leave a column out
@@ -142,7 +153,7 @@ def _recognised(names: Iterable[str], expect: Sequence[Names]) -> int:
     return sum(not keys.isdisjoint(map(column_key, column)) for column in expect)
 
 
-def _find_header(lines: Iterable[Line], expect: Sequence[Names]) -> tuple[int, int, int]:
+def _find_header(lines: Iterable[NumberedRow], expect: Sequence[Names]) -> tuple[int, int, int]:
     """How many expected columns the likeliest header has, how many in all, and minus its line."""
     candidates: list[tuple[int, int, int]] = []
     above = (0, 0)
@@ -160,21 +171,19 @@ def _find_header(lines: Iterable[Line], expect: Sequence[Names]) -> tuple[int, i
 
 def _from_text(path: Path, expect: Sequence[Names]) -> Table:
     text = files.read_text(path).removesuffix("\x1a")
-    options = delimited.DELIMITERS
-    if declared := delimited.declared_delimiter(text):
+    options = DELIMITERS
+    if declared := declared_delimiter(text):
         options, text = declared, text[text.index("\n") :]
-    headers = {
-        option: _find_header(delimited.split_rows(text, option, path), expect) for option in options
-    }
+    headers = {option: _find_header(split_rows(text, option, path), expect) for option in options}
     delimiter = max(headers, key=headers.__getitem__)
     line = -headers[delimiter][2]
-    lines = delimited.split_rows(text, delimiter, path)
+    lines = split_rows(text, delimiter, path)
     header = next((row for number, row in lines if number == line), [])
     if any(header) and expect and not _recognised(header, expect):
         Table(path, header, header_line=line).require(expect[0])  # before a fault in a row hides it
     if len(header) == 1 and not any(option in header[0] for option in options):
-        delimiter = delimited.ONE_COLUMN
-    return _from_lines(path, delimited.split_rows(text, delimiter, path), line, delimiter)
+        delimiter = ONE_COLUMN
+    return _from_lines(path, split_rows(text, delimiter, path), line, delimiter)
 
 
 def _from_workbook(path: Path, expect: Sequence[Names], sheet: str | None) -> Table:
@@ -194,7 +203,9 @@ def _from_workbook(path: Path, expect: Sequence[Names], sheet: str | None) -> Ta
     return _from_lines(path, sheets[best], -headers[best][2], None)
 
 
-def _from_lines(path: Path, lines: Iterable[Line], start: int, delimiter: str | None) -> Table:
+def _from_lines(
+    path: Path, lines: Iterable[NumberedRow], start: int, delimiter: str | None
+) -> Table:
     filled = [(line, row) for line, row in lines if line >= start and any(row)]
     if not filled:
         return Table(path, [])
@@ -257,7 +268,7 @@ def _from_documents(
             _refuse_repeats(keys, row.place)
             columns[keys] = [spellings.setdefault(column_key(key), key.strip()) for key in keys]
         values = record.values()
-        is_yaml = isinstance(record, yaml_text.Mapping)
+        is_yaml = isinstance(record, yaml_text.MappingAtLine)
         row.cells.update(
             zip(columns[keys], map(yaml_text.cell, values) if is_yaml else values, strict=True)
         )
@@ -283,7 +294,7 @@ def _records(
             yield line, "line", document
             continue
         for number, item in enumerate(document, 1):
-            if isinstance(item, yaml_text.Mapping):
+            if isinstance(item, yaml_text.MappingAtLine):
                 yield item.line, "line", item
             elif item is not None:
                 yield number, "item", item

@@ -2,10 +2,10 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -30,6 +30,8 @@ _RULES = {
 
 @dataclass
 class Attempt:
+    """One attempt at a trial, with its grade and labels."""
+
     attempt: int
     evidence: Evidence
     grade: Grade | None
@@ -39,12 +41,16 @@ class Attempt:
 
 @dataclass
 class Launched:
+    """A trial's place in the order of a sequential run."""
+
     position: int
     draw: Json
 
 
 @dataclass
 class Line:
+    """One planned trial."""
+
     __pydantic_config__ = ConfigDict(allow_inf_nan=False)
 
     task: str
@@ -56,6 +62,8 @@ class Line:
 
 @dataclass
 class Header:
+    """What the first line says of the whole run."""
+
     __pydantic_config__ = ConfigDict(allow_inf_nan=False)
 
     run: RunRecord
@@ -64,24 +72,13 @@ class Header:
     launches: int = 0
 
 
-@functools.cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_Record = TypeVar("_Record", Header, Line)
+_adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
-def read_line(document: Json, place: str) -> Line:
-    line: Line = _read(Line, document, place)
-    return line
-
-
-def read_header(document: Json, place: str) -> Header:
-    header: Header = _read(Header, document, place)
-    return header
-
-
-def _read(kind: type, document: Json, place: str) -> Any:
+def read(kind: type[_Record], document: Json, place: str) -> _Record:
     try:
-        record = _adapter(kind).validate_python(document)
+        record: _Record = _adapter(kind).validate_python(document)
         for part in _records(record):
             _check(part)
     except ValidationError as error:
@@ -118,9 +115,9 @@ def _check(record: Any) -> None:
     for name, value in vars(record).items():
         if name in free:
             if name in _ENCODED or name == "message":
-                check_encoded(value)
+                _check_encoded(value)
         elif name in ("metadata", "case"):
-            check_encoded(list(value.values()))
+            _check_encoded(list(value.values()))
         elif name in _RULES and isinstance(record, Policy | TaskRecord | Attempt):
             validate(name, value, _RULES[name])
         if name not in free and name != "seed" and type(value) in (int, float):
@@ -165,13 +162,13 @@ _CHECKS: dict[type, Any] = {
 }
 
 
-def check_encoded(value: Json) -> None:
+def _check_encoded(value: Json) -> None:
     """Raises unless `values.encode` could have written it."""
     if isinstance(value, dict) and TAG in value:
         _check_tagged(value)
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            check_encoded(item)
+            _check_encoded(item)
     elif isinstance(value, float):
         _require(value - value == 0, f"{value} is not a JSON number")
 
@@ -196,7 +193,7 @@ def _check_tagged(value: Json) -> None:
             decode(value)
         except Exception:
             raise ValueError(wrong) from None
-    check_encoded(content)
+    _check_encoded(content)
 
 
 def _is_hashable(value: Json) -> bool:

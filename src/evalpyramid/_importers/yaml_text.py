@@ -15,7 +15,9 @@ MAX_ALIAS_GROWTH = 20  # values for each character of the file, once aliases are
 _JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9]\d{0,17})(\.\d+)?")
 
 
-class Mapping(dict[str, Json]):
+class MappingAtLine(dict[str, Json]):
+    """A mapping that knows the line on which it starts."""
+
     line = 1
 
 
@@ -51,6 +53,8 @@ def cell(value: Json, *, nested: bool = False) -> Json:
 
 
 class _Reader:
+    """Turns nodes into values, within the limits on depth and on aliases."""
+
     def __init__(self, path: Path, allowance: int) -> None:
         self._path = path
         self._allowance = allowance
@@ -74,7 +78,7 @@ class _Reader:
             return Bare(node.value)
         return whole_characters(node.value)
 
-    def _mapping(self, node: Any, depth: int) -> Mapping:
+    def _mapping(self, node: Any, depth: int) -> MappingAtLine:
         own: dict[str, Json] = {}
         for key, item in node.value:
             if key.id != "scalar":
@@ -82,7 +86,7 @@ class _Reader:
             if key.value in own:
                 raise Error(f"{self._where(key)}: {key.value!r} is given twice. Keep one.")
             own[whole_characters(key.value)] = self.value(item, depth)
-        mapping = Mapping()
+        mapping = MappingAtLine()
         mapping.line = node.start_mark.line + 1
         merged = own.pop("<<", [])
         for base in reversed(merged if isinstance(merged, list) else [merged]):

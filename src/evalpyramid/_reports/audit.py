@@ -27,6 +27,8 @@ def audit_json(audit: Audit, coverage: Coverage, gate: Gate | None) -> Json:
 
 
 class AuditPage:
+    """Writes what an audit found, and what the tasks leave uncovered."""
+
     def __init__(self, page: Page, names: Mapping[str, str], *, everything: bool) -> None:
         self._page = page
         self._names = names
@@ -142,11 +144,11 @@ class AuditPage:
         page.gap()
         tasks = counted(audit.tasks, "task")
         text = f"{audit.planted:,} planted in {tasks}: {audit.caught:,} caught"
-        text += f", {len(audit.survivors):,} survived" * bool(audit.survivors)
-        text += f" ({audit.accepted:,} accepted)" * bool(audit.accepted)
+        text += f", {len(audit.survivors):,} survived" if audit.survivors else ""
+        text += f" ({audit.accepted:,} accepted)" if audit.accepted else ""
         page.paragraph(text, first="Faults     ")
         if audit.share_caught is not None:
-            which = " of those not accepted" * bool(audit.accepted)
+            which = " of those not accepted" if audit.accepted else ""
             page.paragraph(percent(audit.share_caught) + which, first="Caught     ")
         if audit.controls:
             held = sum(control.held is True for control in audit.controls)

@@ -126,7 +126,7 @@ def what_changed(comparison: Comparison) -> list[str]:
     elif comparison.changes:
         lines.append(f"Changed between the runs: {'; '.join(comparison.changes)}.")
     else:
-        other = "other code may be the cause, or " * bool(comparison.edited or was != now)
+        other = "other code may be the cause, or " if comparison.edited or was != now else ""
         moved = comparison.verdict != "unclear" or any(t.confirmed for t in comparison.tasks)
         lines.append(
             "Nothing changed in the inputs, checks, agent, model or judge"

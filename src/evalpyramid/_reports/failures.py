@@ -19,9 +19,18 @@ from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Tally
 
 _MOST_GROUPS = 12
+_NOT_PASSED: tuple[Verdict, ...] = ("fail", "unknown")
+
+
+def weightiest_first(checks: Sequence[CheckFigures]) -> list[tuple[CheckFigures, Verdict]]:
+    """Each check with each way in which it did not pass."""
+    groups = [(check, v) for v in _NOT_PASSED for check in checks if v in check.examples]
+    return sorted(groups, key=lambda group: (not group[0].mandatory, -group[0].verdicts[group[1]]))
 
 
 class Failures:
+    """Writes each group of failures with one of its trials."""
+
     def __init__(
         self, page: Page, store: Store, run: str, names: Mapping[str, str], *, most_lines: int
     ) -> None:
@@ -32,9 +41,7 @@ class Failures:
         self._most_lines = most_lines
 
     def write(self, checks: Sequence[CheckFigures], errors: Sequence[ErrorFigures]) -> None:
-        verdicts: tuple[Verdict, ...] = ("fail", "unknown")
-        groups = [(check, v) for v in verdicts for check in checks if v in check.examples]
-        groups.sort(key=lambda group: (not group[0].mandatory, -group[0].verdicts[group[1]]))
+        groups = weightiest_first(checks)
         for check, verdict in groups[:_MOST_GROUPS]:
             self._check(check, verdict)
         if len(groups) > _MOST_GROUPS:
@@ -114,10 +121,7 @@ def explain_task(
 
 def explain_grade(grade: Grade) -> str:
     """The failure message of an ordinary test whose checks did not all pass."""
-    return "\n".join(_explain(c) for c in grade.checks if c.mandatory and c.verdict in _OPEN)
-
-
-_OPEN = ("fail", "unknown")
+    return "\n".join(_explain(c) for c in grade.checks if c.mandatory and c.verdict in _NOT_PASSED)
 
 
 def _explain(check: CheckResult) -> str:

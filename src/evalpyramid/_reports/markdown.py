@@ -84,7 +84,7 @@ def _comparison(summary: Summary) -> list[str]:
     if not summary.comparison:
         return []
     return ["### Against the baseline", ""] + [
-        f"{'  ' * line.startswith(' ')}- {_escaped(line)}"
+        f"{'  ' if line.startswith(' ') else ''}- {_escaped(line)}"
         for line in comparison_lines(summary.comparison)
     ]
 
@@ -97,7 +97,7 @@ def _tasks(results: Results) -> list[str]:
     )
     rows = [
         (
-            names[task.record.id] + " (critical)" * task.record.critical,
+            names[task.record.id] + (" (critical)" if task.record.critical else ""),
             f"{task.outcomes.passed:,} of {task.outcomes.planned:,}",
             *(
                 f"{n:,}"
@@ -116,7 +116,7 @@ def _checks(results: Results) -> list[str]:
     ]
     rows = [
         (
-            check.title + " (advisory)" * (not check.mandatory),
+            check.title + ("" if check.mandatory else " (advisory)"),
             check.grader,
             *(f"{check.verdicts[verdict]:,}" for verdict in ("pass", "fail", "unknown")),
         )
@@ -146,5 +146,6 @@ def _notes(results: Results) -> Iterator[str]:
 def _about(results: Results) -> str:
     run = results.run
     name = f" ({run.name})" if run.name else ""
-    commit = f", commit {run.commit[:8]}{' with changes' * bool(run.dirty)}" if run.commit else ""
+    changes = " with changes" if run.dirty else ""
+    commit = f", commit {run.commit[:8]}{changes}" if run.commit else ""
     return f"Run {run.id}{name}, {counted(len(results.tasks), 'task')}{commit}."

@@ -226,9 +226,10 @@ def _spend(spend: Spend) -> str:
     if not spend.trials:
         return "nothing"
     requests = counted(spend.requests, "request")
-    tokens = f" ({'at least ' * bool(spend.uncounted)}{spend.known_tokens:,} tokens in {requests})"
+    bound, unmetered = ("at least ", " (not metered)") if spend.uncounted else ("", "")
+    tokens = f" ({bound}{spend.known_tokens:,} tokens in {requests})"
     if spend.usd is not None:
         usd = dollars(spend.usd)
     else:
         usd = f"unknown, at least {dollars(spend.known_usd)}" if spend.known_usd else "unknown"
-    return usd + (tokens if spend.known_tokens else " (not metered)" * bool(spend.uncounted))
+    return usd + (tokens if spend.known_tokens else unmetered)

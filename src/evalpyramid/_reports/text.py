@@ -18,6 +18,8 @@ DECISION_STYLES = {"ship": "green", "block": "red", "undecided": "yellow"}
 
 @dataclass
 class Page:
+    """Styled lines, gathered for a terminal of some width."""
+
     width: int = 100
     lines: list[list[tuple[str, str]]] = field(default_factory=list)
 
@@ -63,11 +65,12 @@ class Page:
             pieces: list[Piece] = [" " * indent]
             last = max((index for index, (text, _) in enumerate(row) if text), default=0)
             for index, (text, style) in enumerate(row[: last + 1]):
-                room, between = " " * (widths[index] - cell_len(text)), "  " * bool(widths[index])
+                room = " " * (widths[index] - cell_len(text))
+                between = "  " if widths[index] and index < last else ""
                 if index in flush_right:
-                    pieces += [room, (text, style), between * (index < last)]
+                    pieces += [room, (text, style), between]
                 else:
-                    pieces += [(text, style), (room + between) * (index < last)]
+                    pieces += [(text, style), room + between if index < last else ""]
             self.line(*pieces)
 
     def render(self, *, colour: bool = False) -> str:

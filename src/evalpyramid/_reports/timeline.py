@@ -21,6 +21,8 @@ _WIDEST_LABEL = 20
 
 @dataclass
 class Event:
+    """One thing that happened in a trial, in the words that every view of it shows."""
+
     kind: Literal["user", "call", "state", "step", "reply", "error"]
     label: str
     text: str
@@ -54,7 +56,7 @@ def _turns(evidence: Evidence) -> Iterator[Event]:
     for index in range(last + 1):
         turn = evidence.turns[index] if evidence.turns else None
         if turn and _is_there(turn.message):
-            who = (turn.user or "user") + " (simulated)" * turn.simulated
+            who = (turn.user or "user") + (" (simulated)" if turn.simulated else "")
             yield Event("user", who, as_text(turn.message))
         yield from _actions(evidence, calls[index], steps[index], before)
         if turn and _is_there(turn.reply):
@@ -225,7 +227,7 @@ def _write_event(page: Page, event: Event, width: int) -> None:
     parts = (event.text, event.result, event.remark and f"[{event.remark}]")
     text = " ".join(shorten(part, _MOST_CHARACTERS) for part in parts if part)
     first, _, rest = text.partition("\n")
-    label = event.label + "*" * event.reported
+    label = f"{event.label}*" if event.reported else event.label
     page.line((f"{clock:>8} ", "dim"), (f"{label:<{width}} ", style), first)
     if rest:
         page.block(rest, indent=width + 10)

@@ -25,6 +25,19 @@ _ROLES: dict[str, Kind] = {
     **dict.fromkeys(("assistant", "ai", "model", "agent", "chatbot"), "assistant"),
     **dict.fromkeys(("tool", "function"), "result"),
 }
+_INPUT = ("input_tokens", "prompt_tokens", "prompt_token_count", "promptTokenCount", "inputTokens")
+_OUTPUT = ("output_tokens", "completion_tokens", "candidates_token_count", "candidatesTokenCount")
+_DETAILS = (
+    "prompt_tokens_details",
+    "input_tokens_details",
+    "input_token_details",
+    "completion_tokens_details",
+    "output_tokens_details",
+    "output_token_details",
+)
+# Anthropic and Inspect count these apart from the input; everyone else counts them in it.
+_READ_APART = ("cache_read_input_tokens", "input_tokens_cache_read")
+_WRITTEN_APART = ("cache_creation_input_tokens", "input_tokens_cache_write")
 
 
 def _unwrapped(message: Message) -> Message:
@@ -180,21 +193,6 @@ def read_response(body: Json) -> list[Entry]:
         model = name(first(body, "model", "modelVersion"))
         entries.insert(0, Entry("model", name=model, usage=read_usage(counts, model)))
     return entries
-
-
-_INPUT = ("input_tokens", "prompt_tokens", "prompt_token_count", "promptTokenCount", "inputTokens")
-_OUTPUT = ("output_tokens", "completion_tokens", "candidates_token_count", "candidatesTokenCount")
-_DETAILS = (
-    "prompt_tokens_details",
-    "input_tokens_details",
-    "input_token_details",
-    "completion_tokens_details",
-    "output_tokens_details",
-    "output_token_details",
-)
-# Anthropic and Inspect count these apart from the input; everyone else counts them in it.
-_READ_APART = ("cache_read_input_tokens", "input_tokens_cache_read")
-_WRITTEN_APART = ("cache_creation_input_tokens", "input_tokens_cache_write")
 
 
 def read_usage(reported: Json, model: Json = None, cost: Json = None) -> Usage:

@@ -3,22 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evalpyramid._importers.found import Found, Record, Source, first_message, kept
+from evalpyramid._importers.formats.base import Format, Found, Record, Source, first_message, kept
 from evalpyramid._records.loose import first, mapping, mappings, name, nanoseconds
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._traces import Entry, parts, read_message, read_tools, read_usage, to_evidence
-
-NAME = "ATIF trajectory"
 
 # An agent ends by calling one of these, so the words that come with the call are its answer.
 _FINISHING = {"finish", "submit", "done", "final_answer", "mark_task_complete", "task_complete"}
 
 
-def recognises(record: Record) -> bool:
+def _is_atif(record: Record) -> bool:
     return str(record.get("schema_version")).upper().startswith("ATIF")
 
 
-def read(records: list[Record], source: Source) -> Iterator[Found]:
+def _read_atif(records: list[Record], source: Source) -> Iterator[Found]:
     for number, trajectory in enumerate(records, 1):
         steps, agent = mappings(trajectory.get("steps")), mapping(trajectory.get("agent"))
         if not steps:
@@ -73,3 +71,6 @@ def _delegated(trajectory: Record, source: Source) -> Iterator[Entry]:
     entries = list(_entries(trajectory, source))
     yield Entry("handoff", next((e.content for e in entries if e.kind == "user"), None), agent)
     yield from (replace(entry, agent=entry.agent or agent, inner=True) for entry in entries)
+
+
+ATIF = Format("ATIF trajectory", _is_atif, _read_atif)

@@ -1,14 +1,19 @@
-"""OpenAI Chat and Responses, Anthropic and LangChain messages: bare, or in request bodies."""
+"""OpenAI Chat and Responses, Anthropic and LangChain messages: bare, or in a log of requests."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from evalpyramid._importers.formats import outcomes
-from evalpyramid._importers.formats.chat_log import Exchange, joined
-from evalpyramid._importers.found import Found, Record, Source, first_message, kept
-from evalpyramid._importers.outcome_column import OUTCOME, choose_outcome, recorded_failure
-from evalpyramid._importers.scores import check_named, grade_by_score
+from evalpyramid._importers.formats.base import Found, Record, Source, first_message, kept
+from evalpyramid._importers.formats.scores import (
+    OUTCOME,
+    check_named,
+    choose_outcome,
+    grade_by_score,
+    recorded_failure,
+)
 from evalpyramid._records.cases import column_key
 from evalpyramid._records.describe import counted
 from evalpyramid._records.loose import first, items, mapping, name, unpacked
@@ -32,6 +37,19 @@ _IDENTITY = (*(key for key in outcomes.TASK if key not in ("id", "name")), *_TAL
 # A `status` beside a conversation is about the request, and says nothing of success.
 _OUTCOME_KEYS = set(map(column_key, OUTCOME)) - {"status"}
 _CONTENT = {"content", "parts", "kwargs", "data", "message", "tool_calls", "call_id", "summary"}
+
+
+@dataclass
+class _Exchange:
+    """One record of a log: a request with its response, or a whole conversation."""
+
+    record: Record
+    entries: list[Entry]
+    identity: tuple[object, ...]  # requests that differ in it are never one conversation
+    is_request: bool  # it may go on from an earlier one
+    is_judged: bool  # it has an outcome, so nothing goes on from it
+    response_id: str | None
+    previous_id: str | None  # the response that it goes on from; None once that has been found
 
 
 def _is_spoken(value: Json) -> bool:
@@ -86,7 +104,7 @@ def read(records: list[Record], source: Source) -> Iterator[Found]:
     named = [key for key in keys if column_key(key) in _OUTCOME_KEYS]
     fields = {key: [_text(record.get(key)) for record in records] for key in named}
     outcome = source.options.score or choose_outcome(fields, source)
-    talks = joined([_exchange(r, n, outcome, source) for n, r in enumerate(records, 1)])
+    talks = _joined([_exchange(r, n, outcome, source) for n, r in enumerate(records, 1)])
     for number, talk in enumerate(talks, 1):
         record, (request, _) = talk.record, _sides(talk.record)
         if talk.previous_id:
@@ -119,13 +137,13 @@ def _field(record: Record, *names: str) -> str | None:
     return name(first(by_key, *map(column_key, names)))
 
 
-def _exchange(record: Record, number: int, outcome: str | None, source: Source) -> Exchange:
+def _exchange(record: Record, number: int, outcome: str | None, source: Source) -> _Exchange:
     request, response = _sides(record)
     entries = _entries(request, response, source)
     is_judged = outcome is not None and record.get(outcome) is not None
     if not entries and not is_judged:  # a trial that crashed may have an outcome and no more
         raise source.damaged(f"record {number}", "has no messages")
-    return Exchange(
+    return _Exchange(
         record,
         entries,
         identity=(_field(record, *_IDENTITY), _field(record, *outcomes.TRIAL)),
@@ -153,9 +171,41 @@ def _with_unmetered(entries: list[Entry]) -> list[Entry]:
         for entry in entries
         if entry.kind != "model"
     ]
-    requests = sum(
-        now and not before for before, now in zip([False, *spoken], spoken, strict=False)
-    )
+    requests = sum(is_spoken for is_spoken, _ in groupby(spoken))
     metered = [entry for entry in entries if entry.kind == "model"]
     unknown = [replace(one, usage=None) for one in metered[:1]] * (requests - len(metered))
     return unknown + entries
+
+
+def _prefixes(exchange: _Exchange) -> list[int]:
+    """A hash of each beginning of the conversation, the whole last."""
+    hashes = [hash(exchange.identity)]
+    for entry in exchange.entries:
+        if entry.kind not in ("model", "thought"):
+            hashes.append(hash((hashes[-1], entry.kind, entry.name, repr(entry.content))))
+    return hashes[1:]
+
+
+def _joined(exchanges: list[_Exchange]) -> list[_Exchange]:
+    """A request takes the place of one that it repeats and adds to, or names as its previous."""
+    talks: dict[int, _Exchange] = {}
+    by_content: defaultdict[int, list[int]] = defaultdict(list)
+    by_response: dict[str | None, int] = {}
+    for place, exchange in enumerate(exchanges):
+        earlier = talks.pop(by_response.get(exchange.previous_id, -1), None)
+        if earlier:
+            exchange.entries = earlier.entries + exchange.entries
+            exchange.previous_id = earlier.previous_id
+        prefixes = _prefixes(exchange)
+        if exchange.is_request and not earlier:
+            begun = (p for key in reversed(prefixes[:-1]) for p in by_content[key])
+            if (found := next((p for p in begun if p in talks), None)) is not None:
+                metered = [entry for entry in talks.pop(found).entries if entry.kind == "model"]
+                exchange.entries = metered + exchange.entries
+        talks[place] = exchange
+        if not exchange.is_judged:
+            if exchange.response_id:
+                by_response[exchange.response_id] = place
+            if prefixes:
+                by_content[prefixes[-1]].append(place)
+    return list(talks.values())

@@ -8,26 +8,24 @@ from typing import Any
 
 from evalpyramid._errors import Error, require
 from evalpyramid._importers import files
-from evalpyramid._importers.found import Found, Record, Source, kept
-from evalpyramid._importers.scores import check_named, grade_by_score
+from evalpyramid._importers.formats.base import Format, Found, Record, Source, kept
+from evalpyramid._importers.formats.scores import check_named, grade_by_score
 from evalpyramid._records.evidence import Evidence, Failure, Usage
 from evalpyramid._records.loose import amount, count, items, mapping, mappings, name
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._records.values import Json, encode
 from evalpyramid._traces import Entry, read_messages, read_tools, read_usage, to_evidence
 
-NAME = "Inspect log"
-
 _HEADERS = ("header.json", "_journal/start.json")  # a log that was cut short has only the second
 _ZSTANDARD = 93
 _ATTACHMENT = "attachment://"
 
 
-def recognises(record: Record) -> bool:
+def _is_log(record: Record) -> bool:
     return "task" in mapping(record.get("eval")) and "version" in record
 
 
-def read(records: list[Record], source: Source) -> Iterator[Found]:
+def _read_log(records: list[Record], source: Source) -> Iterator[Found]:
     for log in records:
         yield from _trials(log, items(log.get("samples")), source)
 
@@ -144,3 +142,6 @@ def _usage(counts: Record, model: str) -> Usage:
         # Older logs count cached tokens in the input, and newer ones apart. The total settles it.
         usage.input_tokens = max(min(usage.input_tokens, total - usage.output_tokens), 0)
     return usage
+
+
+INSPECT = Format("Inspect log", _is_log, _read_log)

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evalpyramid._importers.formats import otlp, traces
-from evalpyramid._importers.found import Found, Record, Source, kept
-from evalpyramid._importers.scores import check_named, grade_by_score
+from evalpyramid._importers.formats.base import Format, Found, Record, Source, kept
+from evalpyramid._importers.formats.scores import check_named, grade_by_score
+from evalpyramid._importers.formats.spans import attributes, new_span, trials
 from evalpyramid._records.loose import (
     count,
     first,
@@ -20,8 +20,6 @@ from evalpyramid._records.values import Json
 from evalpyramid._traces import Span
 from evalpyramid._traces.spans import names
 
-NAME = "Langfuse export"
-
 _KINDS = {"GENERATION": "LLM", "SPAN": None, "EVENT": None}  # the rest are OpenInference's own
 
 
@@ -29,7 +27,7 @@ def _is_observation(record: Record) -> bool:
     return not record.keys().isdisjoint({"parentObservationId", "parent_observation_id"})
 
 
-def recognises(record: Record) -> bool:
+def _is_langfuse(record: Record) -> bool:
     is_trace = {"id", "timestamp", "input", "output"} <= record.keys() and (
         not record.keys().isdisjoint({"projectId", "sessionId", "htmlPath", "bookmarked"})
     )
@@ -39,7 +37,7 @@ def recognises(record: Record) -> bool:
     return has_observations or is_trace or _is_observation(record)
 
 
-def read(records: list[Record], source: Source) -> Iterator[Found]:
+def _read_langfuse(records: list[Record], source: Source) -> Iterator[Found]:
     spans: list[Span] = []
     scores: dict[str, Record] = {}
     for record in records:
@@ -55,7 +53,7 @@ def read(records: list[Record], source: Source) -> Iterator[Found]:
             for score in sorted(mappings(first(trace | record, "scores")), key=_given_at)
         }
     check_named(source, list(dict.fromkeys(score for some in scores.values() for score in some)))
-    for found in traces.trials(spans, source):
+    for found in trials(spans, source):
         given = scores.get(found.columns["trace"], {})
         found.evidence.metadata |= kept({"scores": given})
         # A score may measure harm as well as success, so none is the outcome unless it is named.
@@ -83,7 +81,7 @@ def _root(trace: Record, inner: list[Span], source: Source) -> Span:
     """The trace's own input and output, as a span round all the others."""
     start = min((span.start for span in inner), default=trace.get("timestamp"))
     end = max((span.end for span in inner), default=None)
-    root = traces.new_span(source, ("trace", None, trace.get("id")), trace.get("name"), start, end)
+    root = new_span(source, ("trace", None, trace.get("id")), trace.get("name"), start, end)
     root.attributes[names.INPUT[0]] = _payload(trace.get("input"))
     root.attributes[names.OUTPUT[0]] = _payload(trace.get("output"))
     known = {span.id for span in inner}
@@ -93,7 +91,7 @@ def _root(trace: Record, inner: list[Span], source: Source) -> Span:
 
 
 def _span(observation: Record, trace: str | None, source: Source) -> Span:
-    span = traces.new_span(
+    span = new_span(
         source,
         (
             observation.get("id"),
@@ -114,7 +112,7 @@ def _span(observation: Record, trace: str | None, source: Source) -> Span:
         own |= _usage(observation)
     original = mapping(unpacked(observation.get("metadata"))).get("attributes")
     span.attributes = {key: value for key, value in own.items() if value is not None}
-    span.attributes |= otlp.attributes(mapping(unpacked(original)))
+    span.attributes |= attributes(mapping(unpacked(original)))
     if observation.get("level") == "ERROR":
         span.error = name(first(observation, "statusMessage", "status_message")) or ""
     return span
@@ -140,3 +138,6 @@ def _usage(observation: Record) -> Record:
         # It writes 0 for a model that it has no price for.
         names.COST[0]: costs.get("total") or observation.get("calculatedTotalCost") or None,
     }
+
+
+LANGFUSE = Format("Langfuse export", _is_langfuse, _read_langfuse)

@@ -8,10 +8,10 @@ from itertools import islice
 from evalpyramid._errors import Error
 from evalpyramid._importers import cells
 from evalpyramid._importers.cases import read_severity
-from evalpyramid._importers.found import Found, Source, grade
-from evalpyramid._importers.outcome_column import OUTCOME, choose_outcome, recorded_failure
+from evalpyramid._importers.formats.base import Found, Source, grade
+from evalpyramid._importers.formats.scores import OUTCOME, choose_outcome, recorded_failure
+from evalpyramid._importers.rows import Unreadable
 from evalpyramid._importers.tables import Row, Table, read_table
-from evalpyramid._importers.workbooks import Unreadable
 from evalpyramid._records.describe import counted
 from evalpyramid._records.evidence import NO_MESSAGE, Evidence, Turn, Usage
 from evalpyramid._records.loose import amount, mappings, unpacked
@@ -100,7 +100,8 @@ def _refuse_counts(table: Table, task: str, outcome: str) -> None:
     failed = None
     if len(tasks) == len(table.rows) and all(row.text(outcome).isdigit() for row in table.rows):
         failed, total = table.find(["failed", "failures"]), table.find(["total"])
-        counted_in += ["total"] * all(row.text(total).isdigit() for row in table.rows)
+        if all(row.text(total).isdigit() for row in table.rows):
+            counted_in.append("total")
     trials = table.find(counted_in)
     for row in table.rows:
         many = trials if (_figure(row, trials) or 0) > 1 else None

@@ -1,7 +1,8 @@
-"""The template engine, and the page's own styles and scripts with the policy that admits them."""
+"""The template engine, users' text on its way through it, and the page's styles and scripts."""
 
 import base64
 import hashlib
+import json
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from urllib.parse import quote
@@ -10,12 +11,14 @@ import jinja2
 from markupsafe import Markup
 
 from evalpyramid._records import describe
+from evalpyramid._records.describe import printable
 from evalpyramid._records.secrets import Redactor
-from evalpyramid._reports.html.safety import cleaned
+from evalpyramid._records.values import Json
 from evalpyramid._statistics.intervals import Interval
 
 _STYLES = ("base", "layout", "figures", "grid", "trial")
 _SCRIPTS = ("dom", "data", "align", "timeline", "viewer", "grid", "filters", "page")
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def render(context: Mapping[str, object], redactor: Redactor) -> Iterator[str]:
@@ -68,3 +71,13 @@ def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:
 
 def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def cleaned(text: str, redactor: Redactor) -> str:
+    """The store knew the secrets of the run's process; this adds those of the report's."""
+    return printable(redactor.text(text))
+
+
+def script_json(value: Json) -> str:
+    """One line of JSON that cannot end the script element that holds it."""
+    return _encode(value).replace("<", "\\u003c")

@@ -29,6 +29,10 @@ from evalpyramid._traces.messages import (
 )
 from evalpyramid._traces.spans import names
 
+_DUMP = re.compile(r"\s*([{\[<]|[A-Za-z_.]+\(|\w+=|None$|null$)")  # cut JSON, or a repr
+_QUESTIONS = ("input", "query", "question", "message", "prompt", "task", "inputs")
+_ANSWERS = ("output", "answer", "final_output", "response", "result", "raw", "outputs")
+
 
 @dataclass
 class SpanEvent:
@@ -51,11 +55,6 @@ class Span:
     attributes: dict[str, Json] = field(default_factory=dict)  # under flat, dotted names
     events: list[SpanEvent] = field(default_factory=list)
     error: str | None = None  # the status message of a span that failed; it may be empty
-
-
-_DUMP = re.compile(r"\s*([{\[<]|[A-Za-z_.]+\(|\w+=|None$|null$)")  # cut JSON, or a repr
-_QUESTIONS = ("input", "query", "question", "message", "prompt", "task", "inputs")
-_ANSWERS = ("output", "answer", "final_output", "response", "result", "raw", "outputs")
 
 
 def with_events(span: Span) -> Span:

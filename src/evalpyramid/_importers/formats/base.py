@@ -1,6 +1,6 @@
 """What every reader is given, and what it gives back."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +17,8 @@ Record = dict[str, Json]
 
 @dataclass
 class Options:
+    """What the user asked of an import."""
+
     where: dict[str, list[str]] = field(default_factory=dict)  # by column, the values to keep
     score: str | None = None  # the column or scorer that gives the outcome
     min_score: float | None = None
@@ -25,6 +27,8 @@ class Options:
 
 @dataclass
 class Source:
+    """A file that is being read, and what its reader has to say beside the trials."""
+
     path: Path
     name: str  # names the task of a record that names none
     options: Options
@@ -48,6 +52,15 @@ class Found:
     grade: Grade | None
     place: str
     columns: dict[str, str] = field(default_factory=dict)  # for --where, and to tell rows apart
+
+
+@dataclass
+class Format:
+    """A kind of JSON file: whether a record is of it, and the trials in a file's records."""
+
+    name: str
+    recognises: Callable[[Record], bool]
+    read: Callable[[list[Record], Source], Iterator[Found]]
 
 
 def grade(evidence: Evidence, passed: bool | None, message: str = "") -> Grade | None:

@@ -1,4 +1,4 @@
-"""`evalpyramid import`."""
+"""The commands that move runs into and out of the store: `import` and `export`."""
 
 import math
 import shlex
@@ -11,7 +11,8 @@ from cyclopts import Parameter
 from evalpyramid._cli.common import open_store, print_json
 from evalpyramid._errors import Error
 from evalpyramid._gate.results import read_results
-from evalpyramid._importers.found import Options
+from evalpyramid._importers.export import export_lines
+from evalpyramid._importers.formats.base import Options
 from evalpyramid._importers.importing import import_files
 from evalpyramid._importers.selection import parse_where
 from evalpyramid._records.describe import counted, printable
@@ -20,7 +21,7 @@ from evalpyramid._settings import TEXT, find_root, store_folder, validate
 _OUTCOMES = ("passed", "failed", "errored", "pending")
 
 
-def command(
+def import_run(
     *files: Annotated[Path, Parameter(allow_leading_hyphen=True)],
     name: str | None = None,
     where: Annotated[list[str] | None, Parameter(json_list=False)] = None,
@@ -71,4 +72,20 @@ def command(
         lines.append(f"Grade with your own checks: @ep.task(recorded={reference!r})")
     lines.append(f"See it: evalpyramid show {shlex.quote(reference)}")
     print(printable("\n".join(lines)))
+    return 0
+
+
+def export_run(run: str = "latest", /) -> int:
+    """Print a run as JSON Lines, a trial a line. `import` reads it back whole.
+
+    Args:
+        run: An id, a name or `latest`.
+    """
+    line = None
+    with open_store() as store, store.transaction(writes=False):
+        record = store.runs.get(run)
+        for line in export_lines(store, record):
+            print(line)
+    if line is None:
+        raise Error(f"Run {record.id} has no trials to export. `evalpyramid show` says why.")
     return 0
