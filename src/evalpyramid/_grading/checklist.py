@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 from evalpyramid._errors import Error, Unknown
 from evalpyramid._introspection.checks import AssertWatch
+from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Verdict
 
 Failures: TypeAlias = type[Exception] | tuple[type[Exception], ...]
@@ -162,9 +163,7 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, Unknown):
         return f"unknown: {error}"
     frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if "/evalpyramid/_" not in frame.filename.replace("\\", "/")
+        frame for frame in traceback.extract_tb(error.__traceback__) if not is_ours(frame.filename)
     ]
     text = _COLOUR.sub("", str(error)).strip()
     if not is_failure(error):

@@ -3,18 +3,24 @@
 import ast
 import functools
 import inspect
-import linecache
-import os
 import sys
-import sysconfig
-import textwrap
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from tokenize import TokenError
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+from evalpyramid._introspection.functions import (
+    as_written,
+    enclosed,
+    is_ours,
+    is_users,
+    reach,
+    syntax_of,
+)
+
+_ASSERTING_CALLS = ("raises", "warns", "fail")
+# Other objects are not looked into, since a proxy may raise when it is asked for anything.
+_CODE = (type, FunctionType, MethodType, staticmethod, classmethod, functools.partial)
 
 
 def has_always_check(roots: Iterable[object]) -> bool:
@@ -22,25 +28,14 @@ def has_always_check(roots: Iterable[object]) -> bool:
 
     Tasks are listed before a body has ever run, so its source is all there is to go by.
     """
-    waiting, seen = list(roots), set()
-    while waiting:
-        found = inspect.unwrap(_function_of(waiting.pop()))
-        if id(found) in seen:
-            continue
-        seen.add(id(found))
-        if isinstance(found, type):
-            waiting += [member for base in found.__mro__[:-1] for member in vars(base).values()]
-        elif isinstance(found, FunctionType) and not _is_library(found):
-            nodes = list(_nodes(found.__code__))
-            if any(map(_marks_always, nodes)):
-                return True
-            waiting += _named(nodes, found.__globals__ | _enclosed(found))
-    return False
+    functions = filter(_may_hold_checks, reach(_definitions(roots), _named_by))
+    return any(_marks_always(node) for one in functions for node in _nodes(one.__code__))
 
 
 def skipped_an_always_check(error: BaseException) -> bool:
+    """Whether one comes after the line that raised, in any function that was under way."""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if "/evalpyramid/_" not in frame.f_code.co_filename.replace("\\", "/"):
+        if not is_ours(frame.f_code.co_filename):
             later = [node for node in _nodes(frame.f_code) if getattr(node, "lineno", 0) > line]
             names = _named(later, {**frame.f_globals, **frame.f_locals})
             if any(map(_marks_always, later)) or has_always_check(names):
@@ -48,31 +43,35 @@ def skipped_an_always_check(error: BaseException) -> bool:
     return False
 
 
-def _function_of(value: Any) -> Any:
-    value = value.func if isinstance(value, functools.partial) else value
-    if isinstance(value, staticmethod | classmethod) or inspect.ismethod(value):
-        return value.__func__
-    return value if isinstance(value, type | FunctionType) else None
+def _definitions(values: Iterable[object]) -> list[object]:
+    return [as_written(value) for value in values if isinstance(value, _CODE)]
 
 
-def _is_library(function: FunctionType) -> bool:
+def _named_by(found: Any) -> list[object]:
+    if isinstance(found, type):
+        return _definitions(member for base in found.__mro__[:-1] for member in vars(base).values())
+    if not _may_hold_checks(found):
+        return []
+    return _definitions(_named(_nodes(found.__code__), found.__globals__ | enclosed(found)))
+
+
+def _may_hold_checks(found: object) -> bool:
     """Installed code is read only if it uses evalpyramid, as a team's shared checks may."""
-    if not function.__code__.co_filename.startswith(_LIBRARIES):
+    if not isinstance(found, FunctionType) or is_ours(file := found.__code__.co_filename):
         return False
     package = sys.modules["evalpyramid"]
-    return not any(value is package for value in function.__globals__.values())
+    return is_users(file) or any(value is package for value in found.__globals__.values())
+
+
+def _statements(code: CodeType) -> list[ast.stmt]:
+    """Of a lambda, the statement that holds it. Empty if there is no source."""
+    definition = syntax_of(code)
+    return getattr(definition, "body", [definition]) if definition else []
 
 
 @functools.lru_cache(maxsize=1024)
 def _nodes(code: CodeType) -> tuple[ast.AST, ...]:
-    """Of the function's statements, with the line numbers of its file."""
-    try:
-        lines, first = inspect.getsourcelines(code)
-        tree = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1)
-    except (OSError, SyntaxError):
-        return ()
-    statements = getattr(tree.body[0], "body", tree.body)
-    return tuple(node for statement in statements for node in ast.walk(statement))
+    return tuple(node for statement in _statements(code) for node in ast.walk(statement))
 
 
 def _marks_always(node: ast.AST) -> bool:
@@ -81,27 +80,15 @@ def _marks_always(node: ast.AST) -> bool:
     return not isinstance(node.value, ast.Constant) or bool(node.value.value)
 
 
-def _enclosed(function: FunctionType) -> dict[str, object]:
-    try:
-        return dict(inspect.getclosurevars(function).nonlocals)
-    except ValueError:  # a variable that is not assigned yet
-        return {}
-
-
 def _named(nodes: Iterable[ast.AST], scope: Mapping[str, object]) -> Iterator[object]:
+    """By syntax, since `globals_named` can neither keep to some lines nor follow `self.helper`."""
+
     def resolve(node: ast.AST) -> object:
         if isinstance(node, ast.Attribute):
             return inspect.getattr_static(resolve(node.value), node.attr, None)
         return scope.get(node.id) if isinstance(node, ast.Name) else None
 
     return (found for node in nodes if (found := resolve(node)) is not None)
-
-
-_FOREIGN = (
-    os.path.dirname(os.path.dirname(__file__)),
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-)
-_ASSERTING_CALLS = ("raises", "warns", "fail")
 
 
 class _Bare(NamedTuple):
@@ -113,14 +100,8 @@ class _Bare(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _bare(code: CodeType) -> _Bare:
-    # Not inspect.getsource, which first resolves the path of every loaded module.
-    linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename)[max(code.co_firstlineno - 1, 0) :]
-    try:
-        function = ast.parse(textwrap.dedent("".join(inspect.getblock(lines)))).body[0]
-    except (IndexError, SyntaxError, TokenError):
+    if not (statements := _statements(code)):
         return _Bare("AssertionError" in code.co_names, True)
-    statements = getattr(function, "body", [function])
     nodes = [node for statement in statements for node in _outside_checks(statement)]
     idle = all(isinstance(node, ast.Expr | ast.Constant) for node in nodes)
     return _Bare(any(map(_asserts, nodes)), not idle)
@@ -150,10 +131,14 @@ def _asserts(node: ast.AST) -> bool:
 
 
 class AssertWatch:
-    """Watches this thread for a call to one of the user's functions that has a bare assert."""
+    """Finds whether a body asserts outside its named checks, which makes the body a check itself.
+
+    An assert that passes leaves no trace. So the body's source is read, and if it has no such
+    assert, the functions that this thread enters are watched until one has.
+    """
 
     def __init__(self, body: Callable[..., Any] | None) -> None:
-        inner = inspect.unwrap(body) if body and hasattr(body, "__wrapped__") else body
+        inner = as_written(body)
         code = getattr(inner, "__code__", None)
         self.found, runs_code = _bare(code) if code else (False, True)
         self._needed = runs_code or inner is not body
@@ -174,10 +159,6 @@ class AssertWatch:
         if event != "call":
             return
         code = frame.f_code
-        if code.co_filename.startswith(_FOREIGN) or code.co_filename.startswith("<"):
-            asserts = code.co_name.startswith("assert")
-        else:
-            asserts = _bare(code).asserts
-        if asserts:
+        if _bare(code).asserts if is_users(code.co_filename) else code.co_name.startswith("assert"):
             self.found = True
             self.stop()

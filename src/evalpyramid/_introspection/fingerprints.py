@@ -1,21 +1,26 @@
-"""Fingerprints of what a task's trials depend on."""
+"""Fingerprints of what a task's trials depend on, and of a function that stands for a model.
+
+Baselines, calibrations and cached verdicts are stored under these values. So what goes into one
+cannot change, even where a wider reading of the function is at hand.
+"""
 
 import ast
-import contextlib
 import functools
 import hashlib
 import inspect
 import os
 import re
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from evalpyramid._errors import Error
-from evalpyramid._records.values import Json, Unstorable, encode, fingerprint
+from evalpyramid._introspection.functions import as_written, bound_into, syntax_of
+from evalpyramid._records.values import Json, Unstorable, encode, encode_or_missing, fingerprint
 
 _DEPTH = 4
+_SOURCE_DEPTH = 3
 _LARGEST_READ = 4_000_000
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 # What in a task's decorator can shape the agent or its environment unseen, as in `make("prompt")`.
@@ -25,6 +30,11 @@ _SHAPING_OPTIONS = ("agent", "env")
 def of_code(target: object) -> str:
     """A function, class or object: its source and its file, and the values bound into it."""
     return fingerprint(_describe(target, _DEPTH))
+
+
+def of_source(function: Callable[..., Any]) -> str:
+    """Its own source and the values that it uses, but not the rest of its file."""
+    return fingerprint(_describe_source(function, _SOURCE_DEPTH))
 
 
 def of_dependency(name: str, value: object) -> str:
@@ -43,11 +53,10 @@ def files_under(path: Path) -> list[Path]:
 
 def of_test(function: Callable[..., Any]) -> tuple[str, str]:
     """Of its body, and of what else in it can shape a trial: decorators and fixtures."""
-    try:
-        node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-    except (OSError, SyntaxError, TypeError):
+    code = getattr(as_written(function), "__code__", None)
+    if code is None or (node := syntax_of(code)) is None:
         return fingerprint(function.__qualname__), ""
-    decorator = task_decorator(node)
+    decorator = _task_decorator(node)
     shaping = [other for other in getattr(node, "decorator_list", ()) if other is not decorator]
     shaping += [k for k in decorator.keywords if k.arg in _SHAPING_OPTIONS] if decorator else []
     shaping += [node.args] if isinstance(node, ast.FunctionDef) else []
@@ -63,7 +72,7 @@ def _describe(value: Any, depth: int) -> Json:
     elif inspect.ismethod(value):
         parts = [value.__func__, value.__self__]
     elif inspect.isfunction(value):
-        parts = [_origin(value), *(value.__defaults__ or ()), *_enclosed(value)]
+        parts = [_origin(value), *bound_into(value, keyword_only=False)]
     elif isinstance(value, type):
         return _origin(value)
     else:
@@ -85,21 +94,37 @@ def _parts_of(value: Any) -> list[Any]:
     return [type(value), *public]
 
 
-def _enclosed(function: Any) -> list[Any]:
-    values = []
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not assigned yet
-            values.append(cell.cell_contents)
-    return values
-
-
 def _origin(code: Any) -> list[str | None]:
     """Its name and its file's fingerprint, which covers its own source and what stands by it."""
     try:
-        path = Path(inspect.getfile(inspect.unwrap(code)))
+        path = Path(inspect.getfile(as_written(code)))
     except (TypeError, OSError):
         return [code.__qualname__]
     return [code.__qualname__, file_fingerprint(path)]
+
+
+def _describe_source(value: Any, depth: int) -> Json:
+    if not callable(value) or depth == 0:
+        return encode_or_missing(value)
+    if isinstance(value, functools.partial):
+        source, held = "", [value.func, *value.args, *value.keywords.values()]
+    elif inspect.ismethod(value):
+        source, held = "", [value.__func__, *getattr(value.__self__, "__dict__", {}).values()]
+    elif inspect.isfunction(value):
+        named = map(value.__globals__.get, value.__code__.co_names)
+        used = [one for one in named if isinstance(one, str | float | int | FunctionType)]
+        source, held = _source(value), [*bound_into(value), *used]
+    else:
+        source, held = _source(type(value)), list(getattr(value, "__dict__", {}).values())
+    return [source, [_describe_source(item, depth - 1) for item in held]]
+
+
+def _source(code: Any) -> str:
+    try:
+        return inspect.getsource(code)
+    except (OSError, TypeError):
+        constants = getattr(getattr(code, "__code__", None), "co_consts", ())
+        return repr([item for item in constants if not inspect.iscode(item)])
 
 
 def is_test_module(name: str) -> bool:
@@ -132,7 +157,7 @@ def _content_fingerprint(content: bytes, holds_tests: bool) -> str:
     return hashlib.sha1(blob, usedforsecurity=False).hexdigest()[:16]
 
 
-def task_decorator(function: ast.AST) -> ast.Call | None:
+def _task_decorator(function: ast.AST) -> ast.Call | None:
     for decorator in getattr(function, "decorator_list", ()):
         if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).split(".")[-1] == "task":
             return decorator
@@ -141,4 +166,4 @@ def task_decorator(function: ast.AST) -> ast.Call | None:
 
 class _WithoutTasks(ast.NodeTransformer):
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
-        return None if node.name.startswith("test") and task_decorator(node) else node
+        return None if node.name.startswith("test") and _task_decorator(node) else node

@@ -3,21 +3,24 @@
 It is decided without building it. This guards against mistakes, and is not a sandbox.
 """
 
-import builtins
-import dis
 import functools
 import inspect
 import sys
-import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from evalpyramid._errors import Unknown
+from evalpyramid._introspection.functions import (
+    bound_into,
+    globals_named,
+    is_users,
+    operands,
+    reach,
+    unwrapped,
+)
 from evalpyramid._records.values import TAG, Json, decode
-from evalpyramid._running.job import unwrapped
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # Modules that compute, and reach nothing outside the process.
 _INERT = frozenset(
     "__future__ _abc _collections _datetime _decimal _functools _operator _random _thread abc "  # noqa: SIM905
@@ -58,7 +61,7 @@ def _class_of(state: Json) -> type | None:
 
 def _class_named_by(factory: object) -> type | None:
     """The environment's class, if the function that builds it names just one."""
-    named = _globals_of(factory) if isinstance(factory, FunctionType) else ()
+    named = globals_named(factory) if isinstance(factory, FunctionType) else ()
     classes = {value for value in named if isinstance(value, type) and _has_tools(value)}
     return classes.pop() if len(classes) == 1 else None
 
@@ -70,18 +73,12 @@ def _has_tools(cls: type) -> bool:
 
 
 def _first_outside(roots: list[object]) -> str | None:
-    waiting, seen = roots, dict[int, object]()
-    while waiting:
-        value = waiting.pop()
-        if id(value) in seen:
-            continue
-        seen[id(value)] = value
+    for value in reach(roots, _parts):
         home, name = _home(value)
-        if not (_is_inert(home) or _is_users(home)) or (home, name) in _RUNS_OTHER_CODE:
+        if not (_is_inert(home) or _is_users_module(home)) or (home, name) in _RUNS_OTHER_CODE:
             return name if home in ("builtins", "io", "_io") else f"{home}.{name}"
         if isinstance(value, FunctionType) and not _is_inert(home) and _imports(value.__code__):
             return f"an import inside {name}"
-        waiting += _parts(value, opaque=_is_inert(home))
     return None
 
 
@@ -95,22 +92,26 @@ def _home(value: object) -> tuple[str, str]:
     return owner.__module__ or "builtins", owner.__name__
 
 
+def _imports(code: CodeType) -> bool:
+    return not all(map(_is_inert, operands(code, "IMPORT_NAME")))
+
+
 def _is_inert(module: str) -> bool:
     return module in _INERT or module.partition(".")[0] in _INERT
 
 
-@functools.cache
-def _is_users(module: str) -> bool:
+def _is_users_module(module: str) -> bool:
     if module not in sys.modules:
         return True  # pytest can import a test module without registering it
     path = getattr(sys.modules[module], "__file__", None)
-    return bool(path) and not str(path).startswith(_LIBRARIES) and "evalpyramid._" not in module
+    return bool(path) and is_users(str(path))
 
 
-def _parts(value: Any, *, opaque: bool) -> Iterable[object]:
+def _parts(value: Any) -> Iterable[object]:
     """What can be reached from it. Of an inert library's objects, only what they were given."""
+    opaque = _is_inert(_home(value)[0])
     if isinstance(value, FunctionType):
-        return [*_bound_into(value), *(() if opaque else _globals_of(value))]
+        return [*bound_into(value), *(() if opaque else globals_named(value))]
     if isinstance(value, dict | list | tuple | set | frozenset):
         return [type(value), *(value.values() if isinstance(value, dict) else value)]
     if isinstance(value, functools.partial):
@@ -127,44 +128,3 @@ def _parts(value: Any, *, opaque: bool) -> Iterable[object]:
 
 def _is_method(member: object) -> bool:
     return isinstance(member, FunctionType | classmethod | staticmethod)
-
-
-def _bound_into(function: FunctionType) -> Iterator[object]:
-    yield from function.__defaults__ or ()
-    yield from (function.__kwdefaults__ or {}).values()
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
-
-
-def _operands(code: CodeType, operation: str) -> set[str]:
-    found = (step for inner in _codes(code) for step in dis.get_instructions(inner))
-    return {step.argval for step in found if step.opname == operation}
-
-
-def _imports(code: CodeType) -> bool:
-    return not all(map(_is_inert, _operands(code, "IMPORT_NAME")))
-
-
-def _globals_of(function: FunctionType) -> Iterator[object]:
-    """The globals that it names; of a module, the attributes that it names."""
-    names = {name for code in _codes(function.__code__) for name in code.co_names}
-    scope = vars(builtins) | function.__globals__
-    waiting = [scope.get(name) for name in _operands(function.__code__, "LOAD_GLOBAL")]
-    modules = set()
-    while waiting:
-        value = waiting.pop()
-        if not isinstance(value, ModuleType):
-            yield value
-        elif value not in modules:
-            modules.add(value)
-            waiting += [getattr(value, name, None) for name in names]

@@ -1,5 +1,8 @@
 """What goes to a model and what comes back, whichever backend carries it."""
 
+import contextlib
+import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias, TypedDict
@@ -10,6 +13,9 @@ from evalpyramid._records.values import Json
 
 Notify: TypeAlias = Callable[[str], None]
 Finish: TypeAlias = Literal["complete", "truncated", "refused", "interrupted"]
+
+_TAGS = "think|thinking|reasoning"
+_TAG_OR_OBJECT = re.compile(rf'(?P<close></({_TAGS})>)|(?P<open><({_TAGS})>)|\{{(?=\s*")', re.I)
 
 
 class Message(TypedDict):
@@ -61,3 +67,23 @@ class Backend(Protocol):
 
     def send(self, messages: Sequence[Message], schema: Json) -> Completion:
         """One attempt."""
+
+
+def without_reasoning(text: str, *, keep_unclosed: bool = False) -> str:
+    """What a model wrote outside its reasoning tags. A tag inside a JSON object is only text.
+
+    With `keep_unclosed`, reasoning that never ends stays, for the caller to refuse.
+    """
+    said, start, position = "", 0, 0  # `start` is where the present stretch began
+    reasoning = False
+    while found := _TAG_OR_OBJECT.search(text, position):
+        position = found.end()
+        if found["close"]:
+            # With no opening tag, the chat template wrote it, so all so far was reasoning.
+            said, start, reasoning = said if reasoning else "", position, False
+        elif found["open"] and not reasoning:
+            said, start, reasoning = said + text[start : found.start()], found.start(), True
+        elif not found["open"]:
+            with contextlib.suppress(ValueError, RecursionError):
+                position = json.JSONDecoder(strict=False).raw_decode(text, found.start())[1]
+    return said if reasoning and not keep_unclosed else said + text[start:]

@@ -1,7 +1,6 @@
 """A model that evalpyramid itself asks: a judge or a simulated user."""
 
 import concurrent.futures
-import contextlib
 import functools
 import importlib
 import inspect
@@ -11,6 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from evalpyramid._errors import Error, StopRun, choices
+from evalpyramid._introspection import fingerprints
+from evalpyramid._introspection.functions import unwrapped
 from evalpyramid._models.completion import (
     Backend,
     Completion,
@@ -28,7 +29,6 @@ from evalpyramid._records.values import (
     Json,
     Unstorable,
     encode,
-    encode_or_missing,
     fingerprint,
     plain,
 )
@@ -192,7 +192,7 @@ class FunctionBackend:
     def __init__(self, function: Callable[[str], object], name: str) -> None:
         self._function = function
         self.address = name
-        self.identity = fingerprint(_describe(function))
+        self.identity = fingerprints.of_source(function)  # so that an edit is a new model
 
     def prepare(self) -> None:
         """A function is ready as it is."""
@@ -229,8 +229,7 @@ def _prompt(messages: Sequence[Message]) -> str:
 
 
 def name_of(function: Callable[..., object]) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
+    function = unwrapped(function)
     named = function if hasattr(function, "__qualname__") else type(function)
     return f"python:{getattr(named, '__module__', 'builtins')}:{named.__qualname__}"
 
@@ -253,38 +252,3 @@ def load_function(name: str) -> Callable[[str], object]:
     if not callable(found):
         raise Error(f"{name} is a {type(found).__name__}, but it must be a function.")
     return found  # type: ignore[no-any-return]
-
-
-def _describe(value: Any, depth: int = 3) -> Json:
-    """A function's source and the values that it was made with, so that an edit is a new model."""
-    if not callable(value) or depth == 0:
-        return encode_or_missing(value)
-    if isinstance(value, functools.partial):
-        source, held = "", [value.func, *value.args, *value.keywords.values()]
-    elif inspect.ismethod(value):
-        source, held = "", [value.__func__, *getattr(value.__self__, "__dict__", {}).values()]
-    elif inspect.isfunction(value):
-        source, held = _source(value), _captured(value)
-    else:
-        source, held = _source(type(value)), list(getattr(value, "__dict__", {}).values())
-    return [source, [_describe(item, depth - 1) for item in held]]
-
-
-def _captured(function: Any) -> list[object]:
-    held = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not assigned yet
-            held.append(cell.cell_contents)
-    for name in function.__code__.co_names:
-        used = function.__globals__.get(name)
-        if isinstance(used, str | float | int) or inspect.isfunction(used):
-            held.append(used)
-    return held
-
-
-def _source(code: Any) -> str:
-    try:
-        return inspect.getsource(code)
-    except (OSError, TypeError):
-        constants = getattr(getattr(code, "__code__", None), "co_consts", ())
-        return repr([item for item in constants if not inspect.iscode(item)])

@@ -4,14 +4,14 @@ import traceback
 from collections.abc import Iterator
 from typing import cast
 
-from evalpyramid._environment.log import describe_error
+from evalpyramid._environment.log import ToolLog, describe_error
 from evalpyramid._errors import Error, TrialError
+from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.evidence import Failure, Who
 
 _PROVIDER_STATUSES = frozenset({408, 429, 498, 500, 502, 503, 504, 529})
 _PROVIDER_ERRORS = frozenset({"APIConnectionError", "APITimeoutError"})
-_TOOL_FRAME = "/evalpyramid/_environment/log.py"
 
 
 def blame(error: BaseException, acting: Who) -> Failure:
@@ -28,7 +28,7 @@ def blame(error: BaseException, acting: Who) -> Failure:
         who = "provider"
     if "can only be used in that same thread" in message:
         message += " Trials run on threads of their own: connect with check_same_thread=False."
-    theirs = [frame for frame in frames if "/evalpyramid/_" not in _posix(frame.filename)]
+    theirs = [frame for frame in frames if not is_ours(frame.filename)]
     trace = "".join(traceback.format_list(theirs[-12:]))
     return Failure(who, "crash", shorten(message, 4_000), trace)
 
@@ -54,13 +54,9 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _posix(path: str) -> str:
-    return path.replace("\\", "/")
-
-
 def _from_tool(error: BaseException) -> bool:
     frames = traceback.walk_tb(error.__traceback__)
-    return any(_posix(frame.f_code.co_filename).endswith(_TOOL_FRAME) for frame, _ in frames)
+    return any(frame.f_globals.get("__name__") == ToolLog.__module__ for frame, _ in frames)
 
 
 def _from_provider(error: BaseException) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, choices
+from evalpyramid._introspection.functions import unwrapped
 from evalpyramid._records.evidence import ToolSpec
 from evalpyramid._records.values import Json, Unstorable, encode
 from evalpyramid._running.live import LiveTrial
@@ -103,12 +104,6 @@ class Agent:
         if not self._positional:
             return function
         return lambda **given: function(*[given.pop(name) for name in self._positional], **given)
-
-
-def unwrapped(target: Any) -> Any:
-    while isinstance(target, functools.partial):
-        target = target.func
-    return target
 
 
 History: TypeAlias = list[dict[str, Any]]  # {"role": "user" or "assistant", "content": ...}

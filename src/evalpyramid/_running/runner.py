@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Protocol, TypeAlias
 
+from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.evidence import Evidence, Failure
 from evalpyramid._running.attempt import Attempt
 from evalpyramid._running.job import Job
@@ -142,7 +143,7 @@ class _Pulse:
         frame = sys._current_frames().get(self._thread or 0)
         while frame and not frame.f_code.co_flags & _COROUTINE_FLAGS:
             frame = frame.f_back
-        if frame is None or "/evalpyramid/_" in frame.f_code.co_filename.replace("\\", "/"):
+        if frame is None or is_ours(frame.f_code.co_filename):
             return None
         code = frame.f_code
         return f"{code.co_name} ({os.path.basename(code.co_filename)}:{frame.f_lineno})"

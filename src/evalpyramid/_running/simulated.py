@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from evalpyramid._errors import Error, StopRun, TrialError
-from evalpyramid._models.completion import Completion, Message, ModelError
+from evalpyramid._models.completion import Completion, Message, ModelError, without_reasoning
 from evalpyramid._models.model import Model, ModelSpec, as_model
 from evalpyramid._records.account import current_account
 from evalpyramid._records.describe import shorten
@@ -29,7 +29,6 @@ _RULES = (
 )
 _OPENING = "Hello. What do you need?"
 _STOP = re.compile(r"[*`]*\[\s*END\s*\][*`]*\.?", re.IGNORECASE)
-_THINKING = re.compile(r"\A.*</(think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _REASONING = re.compile(
     r"<(think|thinking|reasoning)>|^\W*(thoughts?|thinking|reasoning)\W*:|"
     r"\b(simulated user|hidden brief|private brief|my (brief|persona) (says|is)|in character)\b|"
@@ -89,7 +88,8 @@ class SimulatedUser:
         problem = None
         for _ in range(_ATTEMPTS):
             completion = self._ask(self._prompt(history, problem))
-            said, *after = _STOP.split(_THINKING.sub("", completion.text), maxsplit=1)
+            text = without_reasoning(completion.text, keep_unclosed=True)
+            said, *after = _STOP.split(text, maxsplit=1)
             message, last = said.strip(), bool(after)
             problem = self._problem(message, completion, history, leaves=last)
             if problem is None:

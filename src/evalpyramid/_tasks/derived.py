@@ -8,8 +8,9 @@ from evalpyramid._environment.faults import fault
 from evalpyramid._environment.tools import tool_names
 from evalpyramid._errors import Error
 from evalpyramid._introspection.checks import has_always_check
+from evalpyramid._introspection.functions import unwrapped
 from evalpyramid._records.describe import shorten
-from evalpyramid._running.job import Agent, Job, script_of, unwrapped
+from evalpyramid._running.job import Agent, Job, script_of
 from evalpyramid._running.runner import run_one
 from evalpyramid._tasks.task import Task
 from evalpyramid._tasks.variations import Rephrasing

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from evalpyramid._errors import Error
 from evalpyramid._grading.judging.prompts import Block
+from evalpyramid._models.completion import without_reasoning
 from evalpyramid._records.grades import Vote
 from evalpyramid._records.values import Json
 
-_THINKING = r"(?P<close></(?:think|thinking)>)|(?P<open><(?:think|thinking)>)"
-_LANDMARK = re.compile(_THINKING + r'|\{(?=\s*")', re.IGNORECASE)
+_OBJECT_START = re.compile(r'\{(?=\s*")')
 _WRAPPING = re.compile(r"\s*(```\w*\s*```)?\s*")
 
 
@@ -33,7 +33,7 @@ class _Found(NamedTuple):
 
 def read_answer(text: str, key: str, normalise: Callable[[Json], Json], graded: str) -> Answer:
     """The one answer under `key`. `normalise` raises `Unreadable` for a value that is none."""
-    objects, prose = _scan(text)
+    objects, prose = _scan(without_reasoning(text))
     if re.search(rf"""["']{key}["']\s*:""", prose, re.IGNORECASE):
         raise Unreadable("it is not valid JSON")
     found = [one for one in objects if key in one.fields]
@@ -53,25 +53,14 @@ def read_answer(text: str, key: str, normalise: Callable[[Json], Json], graded: 
 
 
 def _scan(text: str) -> tuple[list[_Found], str]:
-    """The top-level JSON objects outside thinking, and the text around them."""
-    objects: list[_Found] = []
-    prose: list[str] = []
-    thinking, position = False, 0
-    while landmark := _LANDMARK.search(text, position):
-        prose.append("" if thinking else text[position : landmark.start()])
-        position = landmark.end()
-        if landmark["close"]:
-            if not thinking:  # the chat template opened it, so all so far was thinking
-                objects, prose = [], []
-            thinking = False
-        elif landmark["open"]:
-            thinking = True
-        elif decoded := _object_at(text, landmark.start()):
-            position = landmark.start() + len(decoded.source)
-            objects += [] if thinking else [decoded]
-        elif not thinking:
-            prose.append("{")
-    return objects, "".join(prose) + ("" if thinking else text[position:])
+    """The top-level JSON objects, and the text around them."""
+    objects, prose, position = [], "", 0
+    for start in (brace.start() for brace in _OBJECT_START.finditer(text)):
+        if start >= position and (found := _object_at(text, start)):
+            objects.append(found)
+            prose += text[position:start]
+            position = start + len(found.source)
+    return objects, prose + text[position:]
 
 
 def _without_conflicts(pairs: list[tuple[str, Json]]) -> dict[str, Json]:

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalpyramid._errors import Error, choices
-from evalpyramid._models.completion import Completion, Message, ModelError, Notify
+from evalpyramid._models.completion import (
+    Completion,
+    Message,
+    ModelError,
+    Notify,
+    without_reasoning,
+)
 from evalpyramid._models.model import Model
 from evalpyramid._records.evidence import Usage
 from evalpyramid._records.runs import TaskRecord
@@ -74,7 +80,6 @@ STYLES = {
     ),
 }
 _ATTEMPTS = 3
-_THINKING = re.compile(r"\A.*</(think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _WRAPPER = re.compile(r'<message>(.*)</message>|"([^"]*)"', re.DOTALL)
 
 
@@ -161,7 +166,7 @@ def _prompt(original: Original, style: str, taken: Sequence[str]) -> str:
 
 
 def _unwrapped(text: str) -> str:
-    text = _THINKING.sub("", text).strip()
+    text = without_reasoning(text, keep_unclosed=True).strip()
     wrapped = _WRAPPER.fullmatch(text)
     return (wrapped[1] or wrapped[2] or "").strip() if wrapped else text
 

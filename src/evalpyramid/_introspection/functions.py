@@ -1,0 +1,104 @@
+"""Reading a function without calling it: whose it is, its syntax, and what it can reach."""
+
+import ast
+import builtins
+import contextlib
+import dis
+import functools
+import inspect
+import linecache
+import os
+import sysconfig
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from tokenize import TokenError
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+_OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_")
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_OURS)
+
+
+@functools.cache
+def is_users(filename: str) -> bool:
+    """Not ours, not installed, and not generated, as "<string>" is."""
+    return not filename.startswith((_OURS, *_LIBRARIES, "<"))
+
+
+def unwrapped(target: Any) -> Any:
+    """What a partial calls in the end. Decorators stay, since they decide how it is called."""
+    while isinstance(target, functools.partial):
+        target = target.func
+    return target
+
+
+def as_written(target: Any) -> Any:
+    """The definition under partials, bound methods and decorators."""
+    target = unwrapped(target)
+    if isinstance(target, (MethodType, staticmethod, classmethod)):
+        target = target.__func__
+    return inspect.unwrap(target) if hasattr(target, "__wrapped__") else target
+
+
+def syntax_of(code: CodeType) -> ast.stmt | None:
+    """The statement that defines it, with its file's line numbers. None if that cannot be read."""
+    # Not inspect.getsource, which first resolves the path of every loaded module.
+    linecache.checkcache(code.co_filename)
+    before = max(code.co_firstlineno - 1, 0)
+    lines = linecache.getlines(code.co_filename)[before:]
+    try:
+        return ast.parse("\n" * before + textwrap.dedent("".join(inspect.getblock(lines)))).body[0]
+    except (IndexError, SyntaxError, TokenError):
+        return None
+
+
+def enclosed(function: FunctionType) -> dict[str, object]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not assigned yet
+            values[name] = cell.cell_contents
+    return values
+
+
+def bound_into(function: FunctionType, *, keyword_only: bool = True) -> list[object]:
+    """Its defaults, and the variables that it encloses."""
+    keywords = (function.__kwdefaults__ or {}).values() if keyword_only else ()
+    return [*(function.__defaults__ or ()), *keywords, *enclosed(function).values()]
+
+
+def reach(roots: Iterable[object], parts: Callable[[Any], Iterable[object]]) -> Iterator[Any]:
+    """The roots, their parts, and so on: each once, and before its parts are asked for."""
+    waiting = list(roots)
+    seen: dict[int, object] = {}  # it keeps the values, or an id could be used again
+    while waiting:
+        value = waiting.pop()
+        if id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            waiting += parts(value)
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    return reach([code], lambda outer: filter(inspect.iscode, outer.co_consts))
+
+
+def operands(code: CodeType, operation: str) -> set[str]:
+    """The names that this bytecode operation is given, in nested functions too."""
+    steps = (step for inner in _with_nested(code) for step in dis.get_instructions(inner))
+    return {step.argval for step in steps if step.opname == operation}
+
+
+def globals_named(function: FunctionType) -> list[object]:
+    """From its bytecode, so it needs no source. Of a module, the attributes that it may name."""
+    names = {name for code in _with_nested(function.__code__) for name in code.co_names}
+    scope = vars(builtins) | function.__globals__
+
+    def attributes(value: object) -> list[object]:
+        return [getattr(value, n, None) for n in names] if isinstance(value, ModuleType) else []
+
+    named = reach(map(scope.get, operands(function.__code__, "LOAD_GLOBAL")), attributes)
+    return [value for value in named if not isinstance(value, ModuleType)]
