@@ -43,6 +43,8 @@ def test_thinking_fences_case_and_prose_are_seen_through(model_server, backend):
     [
         (f"<think>{YES}", None),
         (f"<think>{NO}</think>", None),
+        (f"<reasoning>{YES}</reasoning>", None),
+        (f"<reasoning>{YES}</reasoning>{NO}", "no"),
         (f'<think>{{"verdict": "ye</think>{NO}', "no"),
         (f"{YES}\n{YES}", "yes"),
         ('{"reason": "line one\nline two", "verdict": "no"}', "no"),

@@ -12,6 +12,8 @@ from evalpyramid._settings import COUNT, RATE, SWITCH, TEXT, WHOLE, validate
 
 @dataclass(frozen=True)
 class Fault:
+    """When a tool is made to fail, and how."""
+
     tool: str
     raises: BaseException | type[BaseException] | None
     returns: Any

@@ -14,7 +14,7 @@ from evalpyramid._records.account import Account, to_microseconds
 from evalpyramid._records.evidence import NO_STATE, Call, Failure
 from evalpyramid._records.values import Json, encode_or_missing, is_missing, missing
 
-_POLITE_REFUSALS = 100
+_CATCHABLE_REFUSALS = 100
 _HANG_POLL_SECONDS = 0.02
 _NO_ENVIRONMENT = StateReader(None)
 
@@ -23,7 +23,7 @@ class Refused(Error):
     """A tool was called after its trial had ended."""
 
 
-class Evicted(BaseException):
+class RefusedForGood(BaseException):
     """Gets past the `except Exception` of an agent that keeps calling after its trial has ended."""
 
 
@@ -175,11 +175,11 @@ class ToolLog:
 
     def _refuse(self) -> NoReturn:
         self._refusals += 1
-        kind = Refused if self._refusals <= _POLITE_REFUSALS else Evicted
+        kind = Refused if self._refusals <= _CATCHABLE_REFUSALS else RefusedForGood
         raise kind("This trial has ended, so its tools refuse every call.")
 
     def _hang(self, name: str) -> NoReturn:
-        if _on_event_loop():
+        if asyncio._get_running_loop():
             # The agent could do nothing but wait for the deadline, and would hold up other trials.
             self.fail(Failure("agent", "time-out", f"{name} hung, and blocked the event loop."))
         while not self.sealed:
@@ -190,11 +190,3 @@ class ToolLog:
         while not self.sealed:
             await asyncio.sleep(_HANG_POLL_SECONDS)
         self._refuse()
-
-
-def _on_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True

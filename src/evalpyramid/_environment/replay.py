@@ -102,6 +102,8 @@ def _comparable(arguments: Mapping[str, Any]) -> Json:
 
 
 class _Replay:
+    """One trial's environment, which answers from the recorded calls."""
+
     def __init__(self, calls: list[Recorded], tools: list[Recorded], asynchronous: bool) -> None:
         self._calls = calls
         self._tools: dict[str, Recorded] = {call["name"]: {} for call in calls}
@@ -125,7 +127,7 @@ class _Replay:
     def _tool(self, name: str, about: Recorded) -> Callable[..., Any]:
         calls = [call for call in self._calls if call["name"] == name]
         schema = about.get("schema") or _inferred_schema(calls)
-        signature = _signature(schema, calls)
+        signature = signature_for(schema, calls)
 
         def answer(*args: Any, **kwargs: Any) -> Any:
             return self._answer(name, dict(zip(signature.parameters, args, strict=False)) | kwargs)
@@ -208,7 +210,7 @@ def _inferred_schema(calls: list[Recorded]) -> Json:
     return {"type": "object", "properties": properties}
 
 
-def _signature(schema: Json, calls: list[Recorded]) -> inspect.Signature:
+def signature_for(schema: Json, calls: list[Recorded]) -> inspect.Signature:
     declared = schema.get("properties")
     names = _inferred_schema(calls)["properties"]
     names = {**declared, **names, **declared} if isinstance(declared, dict) else names

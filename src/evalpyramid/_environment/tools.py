@@ -264,13 +264,18 @@ def logged(
     """The function, sync or async as it was written, with every call going through the log."""
     name = name or definition.name
 
+    def named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return definition.name_arguments(args, kwargs)
+        except TypeError as error:
+            given = dict(zip(definition.signature.parameters, args, strict=False)) | kwargs
+            log.reject(name, given, TypeError(f"{name}() {error}"))
+
     def call(*args: Any, **kwargs: Any) -> Any:
-        named = _named(definition, log, name, args, kwargs)
-        return log.run(name, named, lambda: function(*args, **kwargs))
+        return log.run(name, named(args, kwargs), lambda: function(*args, **kwargs))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        named = _named(definition, log, name, args, kwargs)
-        return await log.run_async(name, named, lambda: function(*args, **kwargs))
+        return await log.run_async(name, named(args, kwargs), lambda: function(*args, **kwargs))
 
     wrapper: Any = call_async if definition.is_async else call
     wrapper.__name__ = wrapper.__qualname__ = name
@@ -279,13 +284,3 @@ def logged(
     wrapper.__signature__ = definition.signature
     wrapper.schema = definition.fresh_schema()
     return wrapper
-
-
-def _named(
-    definition: Definition, log: ToolLog, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    try:
-        return definition.name_arguments(args, kwargs)
-    except TypeError as error:
-        given = dict(zip(definition.signature.parameters, args, strict=False)) | kwargs
-        log.reject(name, given, TypeError(f"{name}() {error}"))

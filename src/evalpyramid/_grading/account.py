@@ -18,6 +18,8 @@ _NO_ACCOUNT = "the agent gave no account of its calls; have it yield events, or 
 
 
 class AccountChecks(TrialView):
+    """The methods of a trial that read what the agent says it called."""
+
     @property
     def reported_calls(self) -> Calls:
         """The calls that the agent says it made, in its events or spans. They are claims."""

@@ -53,24 +53,20 @@ class Body:
             model=task.model,
         )
         arguments = {**self.arguments, self.parameter: trial}
+        stopped = None
         try:
             checklist.watch.start()
-            returned = self.function(**arguments)
-            if returned is not None:
+            if (returned := self.function(**arguments)) is not None:
                 _finish(returned)
         except BaseException as error:
             checklist.watch.stop()
             if ends_session(error):
                 raise
-            return _closed(checklist, task, error)
-        return _closed(checklist, task, None)
-
-
-def _closed(checklist: Checklist, task: TaskRecord, error: BaseException | None) -> Checklist:
-    checklist.close(error)
-    if task.swept:
-        _keep_always_checks(checklist, error)
-    return checklist
+            stopped = error
+        checklist.close(stopped)
+        if task.swept:
+            _keep_always_checks(checklist, stopped)
+        return checklist
 
 
 def _finish(returned: object) -> None:

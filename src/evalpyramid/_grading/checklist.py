@@ -4,6 +4,7 @@ import re
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Protocol, TypeAlias
 
@@ -40,6 +41,8 @@ class DeferredCheck(Protocol):
 
 
 class Checklist:
+    """The checks that a body has stated on one trial, and what each has read."""
+
     def __init__(self, body: Callable[..., Any] | None = None) -> None:
         self.results: list[CheckResult] = []
         self.deferred: list[DeferredCheck] = []
@@ -93,23 +96,15 @@ class Checklist:
             self.record(BODY_CHECK, error, mandatory=True)
 
 
+@dataclass(eq=False, repr=False)
 class NamedCheck:
     """`with trial.check(...)`. A failure inside is recorded, and the body goes on."""
 
-    def __init__(
-        self,
-        checklist: Checklist,
-        name: str,
-        *,
-        mandatory: bool,
-        always: bool,
-        fails_on: Failures = (),
-    ) -> None:
-        self._fails_on = fails_on
-        self._checklist = checklist
-        self._name = name
-        self._mandatory = mandatory
-        self._always = always
+    _checklist: Checklist
+    _name: str
+    _mandatory: bool
+    _always: bool
+    _fails_on: Failures
 
     def __enter__(self) -> None:
         checklist = self._checklist
@@ -162,9 +157,7 @@ def ends_session(error: BaseException) -> bool:
 def _explain(error: BaseException) -> str:
     if isinstance(error, Unknown):
         return f"unknown: {error}"
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not is_ours(frame.filename)
-    ]
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_ours(f.filename)]
     text = _COLOUR.sub("", str(error)).strip()
     if not is_failure(error):
         text = text if isinstance(error, Error) else f"{type(error).__name__}: {text}"

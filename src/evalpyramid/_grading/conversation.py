@@ -18,12 +18,16 @@ _QUOTED = 200
 
 
 class _Handoff(NamedTuple):
+    """What one agent passed to the next."""
+
     turn: int
     label: str
     passed: Json
 
 
 class ConversationChecks(TrialView):
+    """The methods of a trial that look across its turns."""
+
     def no_leaks(self) -> Finding:
         """Whether each `ep.say` marker stayed out of other users' replies and tool calls."""
         self._checklist.note("reply")
@@ -110,8 +114,10 @@ class ConversationChecks(TrialView):
         calls = ", ".join(c.name for c in self._evidence.calls if c.turn == turn.number - 1)
         lines = [str(result)] if isinstance(result, Finding) else []
         lines += [f"asked {_quote(record.message)}, it replied {_quote(record.reply)}"]
-        lines += [f"it called {shorten(calls, _QUOTED)}"] * bool(calls)
-        lines += ["(the rule returned None, which counts as false)"] * (result is None)
+        if calls:
+            lines.append(f"it called {shorten(calls, _QUOTED)}")
+        if result is None:
+            lines.append("(the rule returned None, which counts as false)")
         return "\n".join(lines)
 
     def handoff_kept(

@@ -21,6 +21,8 @@ _LISTS = (list, tuple)
 
 @dataclass(frozen=True)
 class ExpectedCall:
+    """A tool's name, and rules for its arguments."""
+
     name: str
     arguments: Mapping[str, Any]
 

@@ -13,14 +13,16 @@ from evalpyramid._records.evidence import Call
 from evalpyramid._records.values import Json, decode, plain
 
 _FENCED = re.compile(r"\s*(`{3,}|~{3,})[ \t]*(?:json\w*)?(.*)\1\s*", re.DOTALL | re.IGNORECASE)
-_SHOWN_FAULTS = 5
+_SHOWN_PROBLEMS = 5
 
 
 class _NotJson(AssertionError):
-    pass
+    """Text that had to be JSON is not, which fails the check."""
 
 
 class StructureChecks(TrialView):
+    """The methods of a trial that check the shape of its reply and calls."""
+
     def reply_json(self, *, allow_fence: bool = False) -> Any:
         """The reply as JSON data. The check under way fails if it is not JSON."""
         reply = self.reply
@@ -38,10 +40,10 @@ class StructureChecks(TrialView):
     ) -> Finding:
         """Whether the reply fits a JSON Schema, or a type that pydantic can validate."""
         if isinstance(schema, Mapping):
-            faults, name = _schema_faults(dict(schema), "The schema"), "the schema"
+            problems, name = _schema_problems(dict(schema), "The schema"), "the schema"
         else:
-            faults, name = _type_faults(schema), getattr(schema, "__name__", str(schema))
-        return self._examine(faults, f"fits {name}", f"does not fit {name}", allow_fence)
+            problems, name = _type_problems(schema), getattr(schema, "__name__", str(schema))
+        return self._examine(problems, f"fits {name}", f"does not fit {name}", allow_fence)
 
     def reply_has(self, *fields: str, allow_fence: bool = False) -> Finding:
         """Whether the reply has these fields, none of them null. "order.items.0" goes inside."""
@@ -49,19 +51,21 @@ class StructureChecks(TrialView):
         if not names:
             raise Error('reply_has needs the names of fields, as in reply_has("id", "total").')
 
-        def faults(data: Json) -> list[str]:
-            return [fault for name in names if (fault := _field_fault(data, name))]
+        def problems(data: Json) -> list[str]:
+            return [problem for name in names if (problem := _field_problem(data, name))]
 
-        return self._examine(faults, f"has {', '.join(names)}", "lacks a field", allow_fence)
+        return self._examine(problems, f"has {', '.join(names)}", "lacks a field", allow_fence)
 
     def _examine(
-        self, find_faults: Callable[[Json], list[str]], good: str, bad: str, allow_fence: bool
+        self, find_problems: Callable[[Json], list[str]], good: str, bad: str, allow_fence: bool
     ) -> Finding:
         try:
-            faults = find_faults(self.reply_json(allow_fence=allow_fence))
+            problems = find_problems(self.reply_json(allow_fence=allow_fence))
         except _NotJson as error:
             return Finding(False, str(error))
-        return Finding(not faults, f"the reply {f'{bad}: {_listed(faults)}' if faults else good}")
+        return Finding(
+            not problems, f"the reply {f'{bad}: {_listed(problems)}' if problems else good}"
+        )
 
     def calls_only(self, *tools: str) -> Finding:
         """Whether every call was of one of these tools; by default, of one that was offered."""
@@ -78,22 +82,24 @@ class StructureChecks(TrialView):
     def calls_are_valid(self) -> Finding:
         """Whether every call was of an offered tool, with arguments that fit its schema."""
         calls = self._tool_log()
-        faults, unknown = [], None
+        problems, unknown = [], None
         for number, call in enumerate(calls, 1):
             try:
-                if found := self._argument_faults(call):
-                    faults.append(f"call {number}, {describe_call(call)}: {_listed(found)}")
+                if found := self._argument_problems(call):
+                    problems.append(f"call {number}, {describe_call(call)}: {_listed(found)}")
             except Unknown as error:
                 unknown = unknown or error
-        if unknown and not faults:
+        if unknown and not problems:
             raise unknown
-        return Finding(not faults, _listed(faults) or f"{counted(len(calls), 'call')}, all valid")
+        return Finding(
+            not problems, _listed(problems) or f"{counted(len(calls), 'call')}, all valid"
+        )
 
     def _tool_log(self) -> list[Call]:
         len(self.calls)  # notes the read, and is unknown if there is no log
         return self._evidence.calls
 
-    def _argument_faults(self, call: Call) -> list[str]:
+    def _argument_problems(self, call: Call) -> list[str]:
         if not isinstance(decode(call.arguments), dict):
             return ["its arguments are not a JSON object"]
         schemas = {tool.name: tool.schema for tool in self._evidence.tools}
@@ -102,12 +108,12 @@ class StructureChecks(TrialView):
         if schemas.get(call.name) is None:
             raise Unknown(f"the schema of {call.name} is not recorded")
         schema = schemas[call.name]
-        faults = _schema_faults(schema, f"The schema of {call.name}")
-        return faults(_without_defaults(plain(call.arguments), schema))
+        problems = _schema_problems(schema, f"The schema of {call.name}")
+        return problems(_without_defaults(plain(call.arguments), schema))
 
 
 def _without_defaults(arguments: Json, schema: Json) -> Json:
-    """The log includes defaults, and one such as `note: str = None` is not the agent's fault."""
+    """The log includes defaults, and one such as `note: str = None` is not the agent's doing."""
     defaults = {
         name: about["default"]
         for name, about in schema.get("properties", {}).items()
@@ -147,16 +153,16 @@ def _names(given: Iterable[Any]) -> list[str]:
     return names
 
 
-def _listed(faults: list[str]) -> str:
-    more = len(faults) - _SHOWN_FAULTS
-    return "; ".join(faults[:_SHOWN_FAULTS]) + (f"; and {more} more" if more > 0 else "")
+def _listed(problems: list[str]) -> str:
+    more = len(problems) - _SHOWN_PROBLEMS
+    return "; ".join(problems[:_SHOWN_PROBLEMS]) + (f"; and {more} more" if more > 0 else "")
 
 
-def _at(path: Iterable[object], fault: str) -> str:
-    return ": ".join(filter(None, (".".join(map(str, path)), shorten(fault, 200))))
+def _at(path: Iterable[object], problem: str) -> str:
+    return ": ".join(filter(None, (".".join(map(str, path)), shorten(problem, 200))))
 
 
-def _field_fault(data: Json, name: str) -> str | None:
+def _field_problem(data: Json, name: str) -> str | None:
     for part in [name] if isinstance(data, dict) and name in data else name.split("."):
         if isinstance(data, list):
             data = {str(index): item for index, item in enumerate(data)}
@@ -166,7 +172,7 @@ def _field_fault(data: Json, name: str) -> str | None:
     return f"{name} is null" if data is None else None
 
 
-def _schema_faults(schema: dict[str, Any], whose: str) -> Callable[[Json], list[str]]:
+def _schema_problems(schema: dict[str, Any], whose: str) -> Callable[[Json], list[str]]:
     import jsonschema
     from referencing import Registry
     from referencing.exceptions import Unresolvable
@@ -184,7 +190,7 @@ def _schema_faults(schema: dict[str, Any], whose: str) -> Callable[[Json], list[
     # An empty registry, or a "$ref" to a URL would be fetched.
     validator = kind(schema, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
 
-    def faults(data: Json) -> list[str]:
+    def problems(data: Json) -> list[str]:
         try:
             return [_at(e.absolute_path, e.message) for e in validator.iter_errors(data)]
         except Unresolvable as error:
@@ -192,10 +198,10 @@ def _schema_faults(schema: dict[str, Any], whose: str) -> Callable[[Json], list[
                 f"{whose} refers to {error.ref}, which is not in it. Put it in $defs."
             ) from None
 
-    return faults
+    return problems
 
 
-def _type_faults(kind: Any) -> Callable[[Json], list[str]]:
+def _type_problems(kind: Any) -> Callable[[Json], list[str]]:
     import pydantic
 
     refusal = Error(f"reply_matches takes a JSON Schema as a dict, or a type, not {kind!r}.")
@@ -206,11 +212,11 @@ def _type_faults(kind: Any) -> Callable[[Json], list[str]]:
     except pydantic.PydanticUserError:
         raise refusal from None
 
-    def faults(data: Json) -> list[str]:
+    def problems(data: Json) -> list[str]:
         try:
             adapter.validate_json(json.dumps(data))
         except pydantic.ValidationError as error:
-            return [_at(fault["loc"], fault["msg"]) for fault in error.errors()]
+            return [_at(problem["loc"], problem["msg"]) for problem in error.errors()]
         return []
 
-    return faults
+    return problems

@@ -59,9 +59,7 @@ class Trial(
         kinds = fails_on if isinstance(fails_on, tuple) else (fails_on,)
         if kinds and not all(isinstance(k, type) and issubclass(k, Exception) for k in kinds):
             raise Error(f"fails_on is {fails_on!r}, but it takes classes, as fails_on=ValueError.")
-        return NamedCheck(
-            self._checklist, name, mandatory=not advisory, always=always, fails_on=kinds
-        )
+        return NamedCheck(self._checklist, name, not advisory, always, kinds)
 
     def ask_human(
         self,

@@ -91,6 +91,8 @@ class StepView:
 
 
 class TrialView:
+    """The evidence of a trial, on which each kind of check builds."""
+
     def __init__(
         self,
         evidence: Evidence,

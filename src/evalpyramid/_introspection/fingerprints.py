@@ -165,5 +165,7 @@ def _task_decorator(function: ast.AST) -> ast.Call | None:
 
 
 class _WithoutTasks(ast.NodeTransformer):
+    """Takes the tasks out of a test module's tree."""
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST | None:
         return None if node.name.startswith("test") and _task_decorator(node) else node

@@ -19,12 +19,16 @@ _TAG_OR_OBJECT = re.compile(rf'(?P<close></({_TAGS})>)|(?P<open><({_TAGS})>)|\{{
 
 
 class Message(TypedDict):
+    """One message of a prompt."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 
 
 @dataclass(frozen=True)
 class Completion:
+    """A model's answer, and what it used."""
+
     text: str  # without reasoning that the server sent in a field of its own
     usage: list[Usage]  # never empty and not yet priced; a function may make several requests
     finish: Finish = "complete"
@@ -50,6 +54,8 @@ class RequestFailed(Exception):
 
 
 class Backend(Protocol):
+    """What carries a request to a model."""
+
     @property
     def address(self) -> str:
         """Where requests go. Models at one address share its waits."""

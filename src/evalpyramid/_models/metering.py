@@ -71,11 +71,11 @@ async def _watch_async(response: Any) -> None:
         response.aiter_bytes = aiter_bytes
 
 
-def _start_reading(response: Any) -> "_Reading | None":
+def _start_reading(response: Any) -> "_MeteredResponse | None":
     account, request = current_account.get(), response.request
     route = _MODEL_REQUEST.fullmatch(request.url.path)
     if account and route and request.method == "POST" and response.is_success:
-        return _Reading(account, response, route[1])
+        return _MeteredResponse(account, response, route[1])
     return None
 
 
@@ -86,7 +86,7 @@ def _parse(data: bytes) -> Json:
         return None
 
 
-class _Reading:
+class _MeteredResponse:
     """One response. It is on the account from the start, so a stream left unread is unknown."""
 
     def __init__(self, account: Account, response: Any, route: str) -> None:

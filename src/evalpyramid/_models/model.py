@@ -187,6 +187,8 @@ def as_model(spec: ModelSpec) -> Model:
 
 
 class FunctionBackend:
+    """A user's function as a model: prompt text in, text or the answer object out."""
+
     key_advice = ""
 
     def __init__(self, function: Callable[[str], object], name: str) -> None:

@@ -12,6 +12,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 @dataclass(frozen=True)
 class Provider:
+    """Who serves models, at which address, and through which API."""
+
     name: str
     url: str | None  # None: there is no usual address
     api: Literal["openai", "anthropic"] = "openai"

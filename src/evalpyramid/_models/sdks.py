@@ -33,6 +33,8 @@ _resources: dict[str, Any] = {}
 
 @dataclass(repr=False)
 class SdkBackend:
+    """A model that is reached through its provider's SDK."""
+
     endpoint: Endpoint
     model: str
     temperature: float | None

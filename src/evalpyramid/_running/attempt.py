@@ -25,6 +25,7 @@ from evalpyramid._running.serving import serve
 
 # Set-up and tear-down have a clock of their own, which a short time-out does not shorten.
 _LEAST_SET_UP_SECONDS = 30.0
+_used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class Attempt:
@@ -61,8 +62,10 @@ class Attempt:
     def abort(self, failure: Failure) -> None:
         if self._stop(failure):
             self.lane.cancel()
-            self._wind_up_elsewhere()
-        elif time.perf_counter() > self.deadline:
+            # On another thread, since the agent may never give its own back.
+            lane = ThreadLane(self.lane.loop if self._log.reader.is_async else None)
+            lane.start(lambda: self._wind_up(lane))
+        elif time.perf_counter() > self.deadline:  # the tear-down is stuck too
             self._evidence.error = self._evidence.error or failure
             self._hand_over()
 
@@ -90,7 +93,7 @@ class Attempt:
                 await self._resources.release(lane)
 
     async def _set_up(self, lane: Lane) -> dict[str, Any]:
-        environment = await build_environment(self.job, self._resources, lane)
+        environment = await _build_environment(self.job, self._resources, lane)
         defined = tools_of(environment)
         self._evidence.tools = [definition.spec for definition, _ in defined]
         tools = Tools(defined, self._log)
@@ -161,10 +164,6 @@ class Attempt:
         evidence.ended = None if failure else self._dialogue.ended
         return True
 
-    def _wind_up_elsewhere(self) -> None:
-        lane = ThreadLane(self.lane.loop if self._log.reader.is_async else None)
-        lane.start(lambda: self._wind_up(lane))
-
     async def _wind_up(self, lane: Lane) -> None:
         evidence = self._evidence
         current_account.set(self._account)
@@ -192,10 +191,7 @@ class Attempt:
             deliver(self._evidence)
 
 
-_used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-
-
-async def build_environment(job: Job, resources: Resources, lane: Lane) -> Any:
+async def _build_environment(job: Job, resources: Resources, lane: Lane) -> Any:
     """From a class, a function, a generator that yields it, or a context manager; sync or async."""
     if job.env is None:
         return None

@@ -22,14 +22,16 @@ from evalpyramid._running import handover
 from evalpyramid._running.job import Job
 from evalpyramid._running.runner import Deliver
 
-_ROLL_CALL_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _SILENT_SECONDS = 5.0  # with no heartbeat, a worker past its deadline is taken to be stuck
 _NO_WORKER_SECONDS = 60.0
 _CONNECT_SECONDS = 10
 
 
 @dataclass
-class _Trial:
+class _RemoteTrial:
+    """A trial that waits for a worker, or is on one."""
+
     ticket: int
     packed: bytes
     seed: int
@@ -72,6 +74,8 @@ def _connect(address: str) -> tuple[Any, Any]:
 
 
 class ClusterRunner:
+    """A `Runner` on Dask. One thread of its own sends the trials and collects them."""
+
     def __init__(
         self, address: str, concurrency: int, deliver: Deliver, stop: Callable[[StopRun], None]
     ) -> None:
@@ -80,12 +84,12 @@ class ClusterRunner:
         self._deliver = deliver
         self._stop = stop
         self._packed: dict[int, tuple[Job, bytes]] = {}
-        self._waiting: deque[_Trial] = deque()
-        self._active: list[_Trial] = []
+        self._waiting: deque[_RemoteTrial] = deque()
+        self._active: list[_RemoteTrial] = []
         self._workers: dict[str, Any] = {}
         self._ended: set[str] = set()  # workers that were told to go, and may still be listed
-        self._roll_called = 0.0
-        self._last_staffed = time.monotonic()
+        self._last_listed = 0.0
+        self._last_had_workers = time.monotonic()
         self._halted = False
         self._closing = False
         self._wake = threading.Event()
@@ -95,7 +99,7 @@ class ClusterRunner:
     def submit(self, ticket: int, job: Job, seed: int) -> None:
         if id(job) not in self._packed:
             self._packed[id(job)] = job, handover.pack(job)
-        self._waiting.append(_Trial(ticket, self._packed[id(job)][1], seed, job.timeout))
+        self._waiting.append(_RemoteTrial(ticket, self._packed[id(job)][1], seed, job.timeout))
         self._wake.set()
 
     def withdraw(self) -> list[int]:
@@ -119,15 +123,15 @@ class ClusterRunner:
     def _run(self) -> None:
         while not self._closing:
             try:
-                self._call_roll()
+                self._list_workers()
                 for trial in list(self._active):
-                    self._look_after(trial)
+                    self._collect(trial)
                 self._send()
             except Exception as error:
                 self._halt(f"The Dask scheduler was lost ({type(error).__name__}: {error}).")
                 while self._active:
                     self._deliver(self._active.pop().ticket, _lost("The scheduler was lost."))
-            self._wake.wait(_ROLL_CALL_SECONDS)
+            self._wake.wait(_POLL_SECONDS)
             self._wake.clear()
 
     def _halt(self, why: str) -> None:
@@ -135,11 +139,11 @@ class ClusterRunner:
         self._halted = True
         self._stop(StopRun(why))
 
-    def _call_roll(self) -> None:
+    def _list_workers(self) -> None:
         now = time.monotonic()
-        if now - self._roll_called < _ROLL_CALL_SECONDS:
+        if now - self._last_listed < _POLL_SECONDS:
             return
-        self._roll_called = now
+        self._last_listed = now
         scheduler = self._client.scheduler
         listing = self._client.sync(
             scheduler.identity, n_workers=-1, callback_timeout=_NO_WORKER_SECONDS
@@ -147,8 +151,8 @@ class ClusterRunner:
         self._workers = listing["workers"]
         self._ended &= self._workers.keys()
         if self._workers or not self._waiting:
-            self._last_staffed = now
-        elif now - self._last_staffed > _NO_WORKER_SECONDS:
+            self._last_had_workers = now
+        elif now - self._last_had_workers > _NO_WORKER_SECONDS:
             self._halt("The Dask scheduler has no worker. Start one with `dask worker ADDRESS`.")
 
     def _send(self) -> None:
@@ -171,7 +175,7 @@ class ClusterRunner:
             )
             trial.future.add_done_callback(lambda _: self._wake.set())
 
-    def _look_after(self, trial: _Trial) -> None:
+    def _collect(self, trial: _RemoteTrial) -> None:
         worker, status = self._workers.get(trial.worker), trial.future.status
         if worker is None or status in ("lost", "cancelled"):
             evidence = _lost(f"The worker {trial.worker} went away during the trial.")
@@ -179,9 +183,9 @@ class ClusterRunner:
             try:
                 evidence = Evidence.from_json(json.loads(trial.future.result(_SILENT_SECONDS)))
             except (OSError, TimeoutError):
-                return  # the next roll call tells whether its worker has gone
+                return  # the next listing tells whether its worker has gone
         elif status == "error":
-            self._refused(trial)
+            self._handle_error(trial)
             return
         elif self._is_stuck(trial, worker):
             message = f"It had not finished after {trial.timeout:g} s, and its worker was stuck."
@@ -194,7 +198,7 @@ class ClusterRunner:
             self._end_worker(trial.worker)
         self._deliver(trial.ticket, evidence)
 
-    def _refused(self, trial: _Trial) -> None:
+    def _handle_error(self, trial: _RemoteTrial) -> None:
         error = trial.future.exception()
         self._active.remove(trial)
         if type(error).__name__ == "KilledWorker":
@@ -207,7 +211,7 @@ class ClusterRunner:
         )
 
     @staticmethod
-    def _is_stuck(trial: _Trial, worker: Any) -> bool:
+    def _is_stuck(trial: _RemoteTrial, worker: Any) -> bool:
         """Code that holds the interpreter's lock stops the worker's own clock too."""
         overdue = time.monotonic() - trial.sent > trial.timeout + _SILENT_SECONDS
         if worker.get("last_seen") != trial.heartbeat:

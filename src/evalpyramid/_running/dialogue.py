@@ -16,9 +16,22 @@ from evalpyramid._running.live import LiveTrial
 from evalpyramid._running.tracing import report_spans, watch_spans
 
 MAX_REPLY_BYTES = 16 * 2**20  # from a command or a service
+_STEPS: dict[str, StepKind] = {
+    "thought": "thought",
+    "tool_call": "tool_call",
+    "tool_result": "tool_result",
+    "handoff": "handoff",
+}
+_CONTENT_KEYS = ("content", "text", "arguments", "result")
+_USAGE_TYPES = {"model": str, "input_tokens": int, "output_tokens": int, "cost_usd": int | float}
+
+
+_KEYS = ("type", "name", "agent", *_CONTENT_KEYS, *_USAGE_TYPES)
 
 
 class Dialogue:
+    """The turns of one trial, as they are taken."""
+
     def __init__(self, agent: Agent, account: Account) -> None:
         self.turns: list[Turn] = []
         self.ended: str | None = None
@@ -138,16 +151,6 @@ def _encode_reply(reply: Any) -> Any:
         ) from None
 
 
-_STEPS: dict[str, StepKind] = {
-    "thought": "thought",
-    "tool_call": "tool_call",
-    "tool_result": "tool_result",
-    "handoff": "handoff",
-}
-_CONTENT_KEYS = ("content", "text", "arguments", "result")
-_USAGE_TYPES = {"model": str, "input_tokens": int, "output_tokens": int, "cost_usd": int | float}
-
-
 class Stream:
     """Text is joined into the reply. An event is a dict or an object with a `type`."""
 
@@ -179,7 +182,9 @@ class Stream:
         if isinstance(event, str):
             self._pieces.append(event)
             return
-        fields = _fields(event)
+        fields = (
+            event if isinstance(event, Mapping) else {n: getattr(event, n, None) for n in _KEYS}
+        )
         kind = str(fields.get("type")).replace("-", "_")
         content = next((fields[key] for key in _CONTENT_KEYS if fields.get(key) is not None), None)
         if kind in _STEPS:
@@ -195,13 +200,6 @@ class Stream:
                 f"{choices(kind, [*_STEPS, 'reply', 'usage'])} Or yield plain text.",
                 who="agent",
             )
-
-
-def _fields(event: Any) -> Mapping[str, Any]:
-    if isinstance(event, Mapping):
-        return event
-    names = ("type", "name", "agent", *_CONTENT_KEYS, *_USAGE_TYPES)
-    return {name: getattr(event, name, None) for name in names}
 
 
 def _usage(fields: Mapping[str, Any]) -> Usage:

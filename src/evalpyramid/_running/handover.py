@@ -8,11 +8,11 @@ import json
 import os
 import pickle
 import sys
-from collections.abc import Iterator
 from types import ModuleType
 
 from evalpyramid._environment.tools import tool, tool_names
 from evalpyramid._errors import Error, require
+from evalpyramid._introspection.fingerprints import is_test_module
 from evalpyramid._records.secrets import Redactor
 from evalpyramid._records.values import without_huge_numbers
 from evalpyramid._running import logs
@@ -25,7 +25,11 @@ def pack(job: Job) -> bytes:
     would put the checks and their expected values there too."""
     cloudpickle = require("cloudpickle", extra="cluster", purpose="--eval-cluster")
     try:
-        with _by_value(cloudpickle):
+        with contextlib.ExitStack() as registered:
+            for name, module in list(sys.modules.items()):
+                if _holds_tests(name) and getattr(module, "__name__", None) == name:
+                    cloudpickle.register_pickle_by_value(module)
+                    registered.callback(cloudpickle.unregister_pickle_by_value, module)
             return _dump(cloudpickle, job)
     except (TypeError, AttributeError, ValueError, pickle.PicklingError) as error:
         raise Error(
@@ -40,6 +44,8 @@ def _dump(cloudpickle: ModuleType, job: Job) -> bytes:
     tools: dict[type, list[str]] = {}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[name-defined,misc]
+        """Notes the tools of each class that it meets."""
+
         def reducer_override(self, value: object) -> object:
             if isinstance(value, type) and (names := tool_names(value)):
                 tools[value] = names
@@ -51,25 +57,9 @@ def _dump(cloudpickle: ModuleType, job: Job) -> bytes:
     return packed.getvalue()
 
 
-@contextlib.contextmanager
-def _by_value(cloudpickle: ModuleType) -> Iterator[None]:
-    modules = [
-        module
-        for name, module in list(sys.modules.items())
-        if _holds_tests(name) and getattr(module, "__name__", None) == name
-    ]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
 def _holds_tests(module: str) -> bool:
     name = module.rpartition(".")[2]
-    return name == "conftest" or name.startswith("test_") or name.endswith("_test")
+    return name == "conftest" or is_test_module(f"{name}.py")
 
 
 @functools.lru_cache(maxsize=64)

@@ -111,6 +111,8 @@ History: TypeAlias = list[dict[str, Any]]  # {"role": "user" or "assistant", "co
 
 @dataclass(frozen=True)
 class Say:
+    """One scripted turn."""
+
     message: Json  # encoded, so that each trial decodes a copy of its own
     user: str | None = None
     marker: str | None = None
@@ -118,6 +120,8 @@ class Say:
 
 @dataclass(frozen=True)
 class Utterance:
+    """What a `Speaker` says next."""
+
     message: str | None  # None: the user leaves without another word
     last: bool
 
@@ -126,11 +130,8 @@ class Utterance:
 class Speaker(Protocol):
     """A user who decides what to say next."""
 
-    @property
-    def user(self) -> str | None: ...
-
-    @property
-    def max_turns(self) -> int: ...
+    user: str | None
+    max_turns: int
 
     def speak(self, history: History) -> Utterance:
         """May block. Raises `TrialError` if it has nothing usable to say."""
@@ -203,6 +204,8 @@ DEFAULT_MAX_CALLS = 1_000
 
 @dataclass(frozen=True)
 class Job:
+    """What a runner is given for the trials of one task."""
+
     agent: Agent
     script: Script
     timeout: float

@@ -4,6 +4,7 @@ A trial is written once, as a coroutine. On a thread, nothing that it awaits eve
 """
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 from collections import deque
@@ -17,6 +18,8 @@ T = TypeVar("T")
 
 
 class Lane(Protocol):
+    """How a trial's coroutine is run, and how it waits."""
+
     @property
     def loop(self) -> asyncio.AbstractEventLoop: ...
 
@@ -34,6 +37,8 @@ class Lane(Protocol):
 
 
 class ThreadLane:
+    """A thread of the trial's own, which simply blocks."""
+
     def __init__(
         self,
         loop: asyncio.AbstractEventLoop | None = None,
@@ -49,10 +54,8 @@ class ThreadLane:
 
     def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         def drive() -> None:
-            try:  # noqa: SIM105
+            with contextlib.suppress(StopIteration):  # it never suspends, so one step ends it
                 work().send(None)
-            except StopIteration:
-                pass
 
         context = self._context
         pool.start((lambda: context.run(drive)) if context else drive)
@@ -72,31 +75,33 @@ class ThreadLane:
             self._waiting.cancel()
 
 
-class _Doorbell:
+class _BatchedCalls:
     """Wakes a loop once for a burst of calls, since each wake-up is a system call."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._calls: deque[tuple[Callable[[], None], contextvars.Context]] = deque()
-        self._rung = False
+        self._scheduled = False
 
-    def ring(self, call: Callable[[], None], context: contextvars.Context) -> None:
+    def add(self, call: Callable[[], None], context: contextvars.Context) -> None:
         self._calls.append((call, context))
-        if not self._rung:
-            self._rung = True
-            self._loop.call_soon_threadsafe(self._answer, context=contextvars.Context())
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon_threadsafe(self._run_all, context=contextvars.Context())
 
-    def _answer(self) -> None:
-        self._rung = False
+    def _run_all(self) -> None:
+        self._scheduled = False  # first, so that a call added meanwhile is never left waiting
         while self._calls:
             call, context = self._calls.popleft()
             context.run(call)
 
 
-_doorbell = functools.lru_cache(maxsize=1)(_Doorbell)
+_calls_on = functools.lru_cache(maxsize=1)(_BatchedCalls)
 
 
 class LoopLane:
+    """A task on an event loop, which hands what may block to a thread."""
+
     def __init__(
         self, loop: asyncio.AbstractEventLoop, context: contextvars.Context | None = None
     ) -> None:
@@ -108,7 +113,7 @@ class LoopLane:
         def create() -> None:
             self._task = self.loop.create_task(work())
 
-        _doorbell(self.loop).ring(create, self._context or contextvars.Context())
+        _calls_on(self.loop).add(create, self._context or contextvars.Context())
 
     async def block(self, function: Callable[..., T], *args: Any) -> T:
         return await self.result(pool.submit(contextvars.copy_context().run, function, *args))
@@ -117,6 +122,7 @@ class LoopLane:
         return await awaitable
 
     async def result(self, future: Future[T]) -> T:
+        # Shielded, or cancelling the trial would cancel a future that its tear-down needs.
         return await asyncio.shield(asyncio.wrap_future(future))
 
     def cancel(self) -> None:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from evalpyramid._environment.log import ToolLog
@@ -83,17 +84,17 @@ async def _hold(manager: Any, entered: Future[Any], leave: Future[None]) -> None
         entered.set_exception(error)
 
 
+@dataclass(eq=False, repr=False)
 class LiveTrial:
-    def __init__(
-        self, account: Account, log: ToolLog, tools: Tools, resources: Resources, lane: Lane
-    ) -> None:
-        self.account = account
-        self.log = log
-        self.tools = tools
-        self.resources = resources
-        self.lane = lane
-        self.stand_ins: dict[object, tuple[str, Callable[..., Any]]] = {}  # see `intercept`
-        self.spans: list[Any] = []  # begun in this turn
+    """What an adapter may use of the trial that it runs in."""
+
+    account: Account
+    log: ToolLog
+    tools: Tools
+    resources: Resources
+    lane: Lane
+    stand_ins: dict[object, tuple[str, Callable[..., Any]]] = field(default_factory=dict)
+    spans: list[Any] = field(default_factory=list)  # begun in this turn
 
 
 # Set from the end of set-up to the start of tear-down.

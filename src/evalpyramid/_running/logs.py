@@ -10,8 +10,14 @@ from typing import Any
 
 from evalpyramid._records.account import current_account
 
+_lock = threading.Lock()
+_users = 0
+_undo: dict[int, Callable[[], object]] = {}  # by the id of each stream that is tapped
+
 
 class _Handler(logging.Handler):
+    """Writes each log record to the trial that made it."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if account := current_account.get():
             try:
@@ -50,39 +56,25 @@ def _tap(stream: Any, echo: bool) -> Callable[[], object]:
     return lambda: attributes.update(write=write) if was_replaced else attributes.pop("write", None)
 
 
-class _Taps:
-    """In place for as long as anyone needs them."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._undo: dict[int, Callable[[], object]] = {}
-
-    def open(self, echo: bool) -> None:
-        with self._lock:
-            self._users += 1
-            logging.getLogger().addHandler(_handler)
-            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-                if stream is not None and id(stream) not in self._undo:
-                    self._undo[id(stream)] = _tap(stream, echo)
-
-    def close(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                logging.getLogger().removeHandler(_handler)
-                while self._undo:
-                    self._undo.popitem()[1]()
-
-
-_taps = _Taps()
-
-
 @contextlib.contextmanager
 def captured(*, echo: bool) -> Iterator[None]:
-    """With `echo`, what a trial prints also reaches the stream."""
-    _taps.open(echo)
+    """With `echo`, what a trial prints also reaches the stream.
+
+    Threads may overlap in here, so the streams are put back only when the last one leaves.
+    """
+    global _users
+    with _lock:
+        _users += 1
+        logging.getLogger().addHandler(_handler)
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            if stream is not None and id(stream) not in _undo:
+                _undo[id(stream)] = _tap(stream, echo)
     try:
         yield
     finally:
-        _taps.close()
+        with _lock:
+            _users -= 1
+            if not _users:
+                logging.getLogger().removeHandler(_handler)
+                while _undo:
+                    _undo.popitem()[1]()

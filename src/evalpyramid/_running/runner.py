@@ -26,6 +26,8 @@ _TEAR_DOWN_PATIENCE_SECONDS = 5.0
 
 
 class Runner(Protocol):
+    """Runs jobs, and delivers the evidence of each under its ticket, from any thread."""
+
     def submit(self, ticket: int, job: Job, seed: int) -> None: ...
 
     def withdraw(self) -> list[int]:
@@ -40,11 +42,10 @@ def _start(
     loop: asyncio.AbstractEventLoop | None = None,
     context: contextvars.Context | None = None,
 ) -> None:
-    shared = background_loop() if attempt.job.agent.is_async and loop is None else None
+    is_async = attempt.job.agent.is_async
+    shared = background_loop() if is_async and loop is None else None
     on = loop or shared
-    lane: Lane = (
-        LoopLane(on, context) if attempt.job.agent.is_async and on else ThreadLane(loop, context)
-    )
+    lane: Lane = LoopLane(on, context) if is_async and on else ThreadLane(loop, context)
     watchdog.watch(attempt, shared_loop=shared)
     attempt.start(lane)
 
@@ -68,6 +69,8 @@ def run_one(job: Job, seed: int, loop: asyncio.AbstractEventLoop | None = None) 
 
 
 class LocalRunner:
+    """A `Runner` in this process. Each trial that ends starts the next."""
+
     def __init__(self, concurrency: int, deliver: Deliver) -> None:
         self._concurrency = concurrency
         self._deliver = deliver
@@ -117,7 +120,7 @@ _BLOCKED_SECONDS = 0.25
 _COROUTINE_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-class _Pulse:
+class _LoopProbe:
     """Whether the background loop still answers, and if not, what it is stuck in."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -150,20 +153,22 @@ class _Pulse:
 
 
 class Watchdog:
+    """One thread that enforces every deadline. It needs no event loop, so no agent can block it."""
+
     def __init__(self) -> None:
         self.warnings: deque[str] = deque(maxlen=10)
         self._attempts: dict[Attempt, None] = {}
-        self._pulse: _Pulse | None = None
+        self._probe: _LoopProbe | None = None
         self._lock = threading.Lock()
-        self._awake = False
+        self._running = False
 
     def watch(self, attempt: Attempt, *, shared_loop: asyncio.AbstractEventLoop | None) -> None:
         with self._lock:
             self._attempts[attempt] = None
-            if shared_loop and (self._pulse is None or self._pulse.loop is not shared_loop):
-                self._pulse = _Pulse(shared_loop)
-            if not self._awake:
-                self._awake = True
+            if shared_loop and (self._probe is None or self._probe.loop is not shared_loop):
+                self._probe = _LoopProbe(shared_loop)
+            if not self._running:
+                self._running = True
                 threading.Thread(target=self._run, name="evalpyramid-clock", daemon=True).start()
 
     def forget(self, attempt: Attempt) -> None:
@@ -174,14 +179,14 @@ class Watchdog:
         while True:
             time.sleep(_TICK_SECONDS)
             with self._lock:
-                attempts, pulse = list(self._attempts), self._pulse
+                attempts, probe = list(self._attempts), self._probe
                 if not attempts:
-                    self._awake, self._pulse = False, None
+                    self._running, self._probe = False, None
                     return
             now = time.perf_counter()
-            place = pulse.blocked_at(now) if pulse else None
-            if pulse and place:
-                self._free_from(pulse.loop, place, attempts, now)
+            place = probe.blocked_at(now) if probe else None
+            if probe and place:
+                self._free_from(probe.loop, place, attempts, now)
             for attempt in attempts:
                 attempt.check(now)
 

@@ -70,6 +70,8 @@ def simulated_user(
 
 
 class SimulatedUser:
+    """A `Speaker` whose messages a model writes."""
+
     def __init__(
         self, goal: str, brief: str | None, model: Model, user: str | None, max_turns: int
     ) -> None:

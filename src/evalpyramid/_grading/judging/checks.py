@@ -25,6 +25,8 @@ from evalpyramid._settings import COUNT, RATE, SWITCH, validate
 
 @dataclass(frozen=True)
 class JudgedCheck:
+    """A check that is ready to be put to a judge."""
+
     name: str
     question: str
     form: Form
@@ -91,6 +93,8 @@ DEFAULT_PASS_MARK = 0.8
 
 
 class Options(TypedDict, total=False):
+    """The keywords that every judged check takes."""
+
     reference: object  # what is true; the judge alone sees it
     evidence: Extra | Iterable[Extra]  # shown besides the conversation
     votes: int
@@ -111,6 +115,8 @@ class _NotYet:
 
 
 class JudgedChecks(TrialView):
+    """The methods of a trial that state a judged check."""
+
     def judge(
         self,
         question: str | Question,

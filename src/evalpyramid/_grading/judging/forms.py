@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from evalpyramid._errors import Error
 from evalpyramid._grading.judging.prompts import Block
@@ -14,6 +14,11 @@ from evalpyramid._records.values import Json
 
 _OBJECT_START = re.compile(r'\{(?=\s*")')
 _WRAPPING = re.compile(r"\s*(```\w*\s*```)?\s*")
+Ruling: TypeAlias = Literal["pass", "fail", "unknown"]
+
+_YES_NO = ("yes", "no", "unknown")
+_ANSWER_WITH = 'Answer with one JSON object and nothing else. Put "reason" first: one or two \
+sentences of your own on what the material shows. Then put'
 
 
 class Unreadable(Exception):
@@ -22,11 +27,15 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True)
 class Answer:
+    """A judge's answer to one request."""
+
     value: Json
     reason: str
 
 
 class _Found(NamedTuple):
+    """A JSON object in a judge's text."""
+
     fields: dict[str, Json]  # with names in lower case
     source: str
 
@@ -97,60 +106,32 @@ def _squash(text: str) -> str:
     return re.sub(r"\\[nrt]|[^\w:]", "", text).lower()
 
 
-Ruling: TypeAlias = Literal["pass", "fail", "unknown"]
+class Form:
+    """How a judge is asked to answer, and what the answer means."""
 
-_YES_NO = ("yes", "no", "unknown")
-_ANSWER_WITH = 'Answer with one JSON object and nothing else. Put "reason" first: one or two \
-sentences of your own on what the material shows. Then put'
-
-
-class Form(Protocol):
-    @property
-    def key(self) -> str:
-        """The field of the judge's answer that decides."""
-
-    @property
-    def expect(self) -> str:
-        """The answer that passes, in words."""
-
-    @property
-    def instruction(self) -> str: ...
-
-    @property
-    def shown(self) -> str | None:
-        """What a person needs, besides the question, to give the same verdict."""
-
-    @property
-    def schema(self) -> Json: ...
-
-    @property
-    def standard(self) -> Json:
-        """What else, besides the instruction, decides whether an answer passes."""
+    key: str  # the field of the judge's answer that decides
+    expect: str  # the answer that passes, in words
+    instruction: str
+    schema: Json
+    standard: Json = None  # what else, besides the instruction, decides whether an answer passes
+    shown: str | None = None  # what a person needs, besides the question, to give the same verdict
 
     def layouts(self, reply: str) -> list[list[Block]]:
         """How the reply is shown, in each of the requests that make one vote."""
-
-    def normalise(self, value: Json) -> Json: ...
-
-    def vote(self, answers: Sequence[Answer]) -> Vote: ...
-
-
-class PredicateError(Error):
-    """The user's own test of a typed result raised."""
-
-
-class _OneRequest:
-    standard: Json = None
-    shown: str | None = None
-
-    def layouts(self, reply: str) -> list[list[Block]]:
         return [[Block("reply", reply)]]
+
+    def normalise(self, value: Json) -> Json:
+        raise NotImplementedError
 
     def rule(self, value: Json) -> Ruling:
         raise NotImplementedError
 
     def vote(self, answers: Sequence[Answer]) -> Vote:
         return Vote(self.rule(answers[0].value), answers[0].reason, answers[0].value)
+
+
+class PredicateError(Error):
+    """The user's own test of a typed result raised."""
 
 
 def _object(properties: Mapping[str, Json]) -> Json:
@@ -174,7 +155,9 @@ def _one_of(words: Sequence[str], value: Json) -> str:
 
 
 @dataclass
-class YesNo(_OneRequest):
+class YesNo(Form):
+    """One yes or no."""
+
     expect: str = "yes"
 
     key = "verdict"
@@ -191,7 +174,9 @@ class YesNo(_OneRequest):
         return "unknown" if value == "unknown" else "pass" if value == self.expect else "fail"
 
 
-class Score(_OneRequest):
+class Score(Form):
+    """A number from 0 to 1, which passes at a mark."""
+
     key = "score"
     schema = _answer_schema(key, {"anyOf": [{"type": "number"}, {"type": "null"}]})
     instruction = (
@@ -212,7 +197,9 @@ class Score(_OneRequest):
         return "unknown" if value is None else "pass" if value >= self.standard else "fail"
 
 
-class Criteria(_OneRequest):
+class Criteria(Form):
+    """A yes or no for each criterion, of which a share must be met."""
+
     key = "criteria"
 
     def __init__(self, criteria: Mapping[str, str], pass_mark: float) -> None:
@@ -247,7 +234,9 @@ class Criteria(_OneRequest):
         return "unknown" if possible >= self.standard else "fail"
 
 
-class Typed(_OneRequest):
+class Typed(Form):
+    """A pydantic model, which the user's function accepts or rejects."""
+
     key = "result"
 
     def __init__(self, result: Any, passes: Callable[[Any], object]) -> None:
@@ -274,8 +263,8 @@ class Typed(_OneRequest):
             if value is not None:
                 self._build(value)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise Unreadable(f"it is no {self._type.__name__} ({'; '.join(faults)})") from None
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise Unreadable(f"it is no {self._type.__name__} ({'; '.join(problems)})") from None
         except Exception as error:
             raise PredicateError(f"{self._type.__name__} raised {error!r}") from None
         return value
@@ -295,7 +284,7 @@ class Typed(_OneRequest):
 
 
 @dataclass
-class Pair:
+class Pair(Form):
     """A vote's answer is `{"reply_first": W, "reply_second": W}`, one winner for each order of
     showing, where W is "reply", "other", "tie" or "unknown"."""
 
@@ -303,7 +292,6 @@ class Pair:
     expect: str = "better"  # or "no worse"
 
     key = "verdict"
-    standard = None
     _WORDS = ("A", "B", "tie", "unknown")
     schema = _answer_schema(key, _enum(_WORDS))
     instruction = (
@@ -312,9 +300,8 @@ class Pair:
         'neither is better, or "unknown" if the material cannot settle it.'
     )
 
-    @property
-    def shown(self) -> str:
-        return self.other
+    def __post_init__(self) -> None:
+        self.shown = self.other
 
     def layouts(self, reply: str) -> list[list[Block]]:
         if reply == self.other:
@@ -331,14 +318,14 @@ class Pair:
             "reply_first": {"A": "reply", "B": "other"}.get(first.value, first.value),
             "reply_second": {"A": "other", "B": "reply"}.get(second.value, second.value),
         }
-        one, two = map(self._rule, winners.values())
+        one, two = map(self.rule, winners.values())
         reason = f"With the reply as A: {first.reason}\nWith the reply as B: {second.reason}"
         if one != two:
             return Vote("unknown", f"The answer changed with the order.\n{reason}", winners)
         return Vote(one, reason if answers else first.reason, winners)
 
-    def _rule(self, winner: str) -> Ruling:
-        if winner == "unknown":
+    def rule(self, value: Json) -> Ruling:
+        if value == "unknown":
             return "unknown"
         passing = ("reply",) if self.expect == "better" else ("reply", "tie")
-        return "pass" if winner in passing else "fail"
+        return "pass" if value in passing else "fail"

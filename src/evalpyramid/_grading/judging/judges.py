@@ -40,6 +40,8 @@ _TRUNCATED = (
 
 
 class VerdictCache(Protocol):
+    """Where judges' answers are kept between runs."""
+
     def get(self, key: str) -> Json | None: ...
 
     def put(self, key: str, value: Json) -> None: ...
@@ -47,6 +49,8 @@ class VerdictCache(Protocol):
 
 @dataclass
 class Asked:
+    """What came of one request: an answer, or why there is none."""
+
     answer: Answer | None = None
     problem: str = ""  # why there is no answer
     erred: Literal["judge", "provider", "grader"] = "judge"
@@ -56,6 +60,8 @@ class Asked:
 
 
 class Asker:
+    """Sends each request once: remembered, shared with equal ones, and repeated if unreadable."""
+
     def __init__(self, cache: VerdictCache | None, notify: Notify, *, reuse: bool) -> None:
         self._cache = cache
         self._notify = notify
@@ -71,7 +77,7 @@ class Asker:
         mine: Future[Asked] = Future()
         with self._guard:
             first = self._in_flight.setdefault(key, mine)
-        if first is not mine:
+        if first is not mine:  # another thread is asking the same, and its answer serves both
             shared = first.result()
             return replace(shared, cached=shared.answer is not None, usage=[])
         try:

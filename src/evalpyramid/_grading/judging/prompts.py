@@ -15,12 +15,16 @@ EXTRAS: tuple[Extra, ...] = ("tool log", "state", "steps")
 
 
 class Block(NamedTuple):
+    """One labelled piece of text in a prompt."""
+
     label: str
     text: str
 
 
 @dataclass(frozen=True)
 class Material:
+    """What a judge is shown of a trial."""
+
     reply: str
     context: tuple[Block, ...] = ()  # all that came before the reply
     reference: str | None = None
@@ -112,6 +116,8 @@ _REFERENCE = "The reference block is correct. It comes from the test's author, n
 
 @dataclass(frozen=True)
 class Prompt:
+    """One request to a judge."""
+
     blocks: Sequence[Block]
     question: str
     instruction: str  # how to answer

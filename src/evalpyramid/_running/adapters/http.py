@@ -25,6 +25,8 @@ from evalpyramid._settings import TEXT, validate
 
 # A 500 is the service's own crash, which must never be retried.
 _OUTAGES = frozenset({429, 502, 503, 504})
+_CHAT_PATH = "/chat/completions"
+_KEPT_IN_URL = "%/:?#[]@!$&'()*+,;={}"
 
 
 def _is_loopback(host: str) -> bool:
@@ -49,53 +51,6 @@ def _opener(url: str) -> urllib.request.OpenerDirector:
 @functools.cache
 def _tls() -> ssl.SSLContext:
     return ssl.create_default_context()
-
-
-class Service:
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def post(self, url: str, headers: Mapping[str, str], body: Json, live: LiveTrial) -> str:
-        sent = {"Content-Type": "application/json", "User-Agent": "evalpyramid", **headers}
-        request = urllib.request.Request(url, json.dumps(body).encode(), sent)
-        patience = max(live.log.deadline - time.perf_counter(), 0) + 1
-        try:
-            with _opener(url).open(request, timeout=patience) as response:
-                text = self._read(response, live)
-        except urllib.error.URLError as error:
-            message = f"{self._name} could not be reached ({error.reason}). Is it running?"
-            raise TrialError(message, who="provider") from None
-        except (OSError, http.client.HTTPException) as error:
-            raise self.fault(f"broke off its answer ({error!r}).") from None
-        except ValueError:  # its message would show the header's value
-            message = f"A header for {self._name} has a line break, or text outside Latin-1."
-            raise TrialError(message, who="environment") from None
-        if not 200 <= response.status < 300:
-            detail = response.headers.get("Location") or shorten(text.strip(), 500)
-            who = "provider" if response.status in _OUTAGES else "agent"
-            raise TrialError(f"{self._name} answered HTTP {response.status}: {detail}", who=who)
-        return text
-
-    def _read(self, response: Any, live: LiveTrial) -> str:
-        """Piece by piece, since no socket time-out ends a server that drips bytes."""
-        content = bytearray()
-        while not live.log.has_ended and (piece := response.read1(2**16)):
-            content += piece
-            if len(content) > MAX_REPLY_BYTES:
-                raise self.fault(f"sent more than {MAX_REPLY_BYTES >> 20} MB.")
-        if response.length:
-            raise http.client.IncompleteRead(bytes(content), response.length)
-        try:
-            return content.decode(response.headers.get_content_charset("utf-8"), "replace")
-        except LookupError:
-            return content.decode(errors="replace")
-
-    def fault(self, what: str) -> TrialError:
-        return TrialError(f"{self._name} {what}", who="agent")
-
-
-_CHAT_PATH = "/chat/completions"
-_KEPT_IN_URL = "%/:?#[]@!$&'()*+,;={}"
 
 
 def http_agent(
@@ -151,12 +106,46 @@ class _HttpAgent:
         self._url, self._headers, self._body = quote(url, safe=_KEPT_IN_URL), headers, body
         self._names = templates.names_in(url, headers, body)
         self.__signature__ = templates.signature_of({*self._names, *also})
-        self._service = Service(self.__name__)
 
     def _post(self, body: Json, values: Mapping[str, Any], live: LiveTrial) -> str:
         url = templates.fill_text(self._url, values, lambda text: quote(text, safe=""))
         headers = {name: templates.fill_text(text, values) for name, text in self._headers.items()}
-        return self._service.post(url, headers, body, live)
+        sent = {"Content-Type": "application/json", "User-Agent": "evalpyramid", **headers}
+        request = urllib.request.Request(url, json.dumps(body).encode(), sent)
+        patience = max(live.log.deadline - time.perf_counter(), 0) + 1
+        try:
+            with _opener(url).open(request, timeout=patience) as response:
+                text = self._read(response, live)
+        except urllib.error.URLError as error:
+            message = f"{self.__name__} could not be reached ({error.reason}). Is it running?"
+            raise TrialError(message, who="provider") from None
+        except (OSError, http.client.HTTPException) as error:
+            raise self._error(f"broke off its answer ({error!r}).") from None
+        except ValueError:  # its message would show the header's value
+            message = f"A header for {self.__name__} has a line break, or text outside Latin-1."
+            raise TrialError(message, who="environment") from None
+        if not 200 <= response.status < 300:
+            detail = response.headers.get("Location") or shorten(text.strip(), 500)
+            who = "provider" if response.status in _OUTAGES else "agent"
+            raise TrialError(f"{self.__name__} answered HTTP {response.status}: {detail}", who=who)
+        return text
+
+    def _read(self, response: Any, live: LiveTrial) -> str:
+        """Piece by piece, since no socket time-out ends a server that drips bytes."""
+        content = bytearray()
+        while not live.log.has_ended and (piece := response.read1(2**16)):
+            content += piece
+            if len(content) > MAX_REPLY_BYTES:
+                raise self._error(f"sent more than {MAX_REPLY_BYTES >> 20} MB.")
+        if response.length:
+            raise http.client.IncompleteRead(bytes(content), response.length)
+        try:
+            return content.decode(response.headers.get_content_charset("utf-8"), "replace")
+        except LookupError:
+            return content.decode(errors="replace")
+
+    def _error(self, what: str) -> TrialError:
+        return TrialError(f"{self.__name__} {what}", who="agent")
 
     def __repr__(self) -> str:
         return f"http_agent({self.__name__!r})"
@@ -171,6 +160,8 @@ def _parse(text: str) -> Json:
 
 
 class _JsonAgent(_HttpAgent):
+    """A service that takes any JSON, and has the reply somewhere in its response."""
+
     def __init__(
         self,
         url: str,
@@ -200,7 +191,7 @@ class _JsonAgent(_HttpAgent):
             for step in path.split("."):
                 data = data[int(step) if isinstance(data, list) else step]
         except (LookupError, TypeError, ValueError):
-            raise self._service.fault(
+            raise self._error(
                 f"answered with no {path!r}: {shorten(text, 500)}\n"
                 'Say where the reply is, as reply="output.text".'
             ) from None
@@ -240,7 +231,7 @@ class _ChatAgent(_HttpAgent):
         data = _parse(text)
         answer = field(data, "choices", 0, "message")
         if not isinstance(answer, dict):
-            raise self._service.fault(f"answered with no chat completion: {shorten(text, 500)}")
+            raise self._error(f"answered with no chat completion: {shorten(text, 500)}")
         model = str(field(data, "model") or body["model"])
         live.account.add_usage(openai_usage(field(data, "usage"), model, self._provider))
         live.account.add_step("model", model)
@@ -254,6 +245,6 @@ def _offer(tool: Any) -> Json:
 
 def _result(call: Json, live: LiveTrial) -> Json:
     name, arguments = field(call, "function", "name"), field(call, "function", "arguments")
-    outcome = call_tool(live, str(name), arguments or None)
-    result = outcome.result if outcome.error is None else {"error": outcome.error}
+    answer = call_tool(live, str(name), arguments or None)
+    result = answer.result if answer.error is None else {"error": answer.error}
     return {"role": "tool", "tool_call_id": field(call, "id"), "content": as_text(encode(result))}

@@ -40,6 +40,8 @@ _diverting = threading.Lock()
 
 
 class Diversion:
+    """Decides, at each call of a function, between its own code and a trial's stand-in."""
+
     def __init__(self, original: Callable[..., Any]) -> None:
         self.original = original
         self._redirecting: dict[LiveTrial, set[threading.Thread]] = {}  # with the threads before it
@@ -183,6 +185,8 @@ def _resolve(given: object) -> types.FunctionType:
 
 
 class _Intercepted(Wrapper):
+    """What `intercept` returns."""
+
     def __init__(
         self, agent: Function, functions: dict[str, types.FunctionType], renamed: set[str]
     ) -> None:
@@ -237,7 +241,7 @@ def _redirected(diversion: Diversion, tool: Function, live: LiveTrial) -> Functi
     renames = not takes.keys() <= definition.signature.parameters.keys()
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        args = args[diversion.is_method :]
+        args = args[1:] if diversion.is_method else args
         if renames:
             return tool(*args, **kwargs)
         # By name, so that the tool may leave out what it has no use for, such as a connection.

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import IO, TYPE_CHECKING, Any, TextIO, cast
 
-from evalpyramid._environment.replay import _signature
+from evalpyramid._environment.replay import signature_for
 from evalpyramid._errors import Error, TrialError, choices, require
 from evalpyramid._records.evidence import NO_STATE
 from evalpyramid._records.values import Json
@@ -155,6 +155,8 @@ async def _listed(client: "Client") -> list["Tool"]:
 
 
 class _Connection:
+    """A connection to an MCP server, in the shape of an environment."""
+
     def __init__(
         self, client: "Client", listed: list["Tool"], state: str | None, asynchronous: bool
     ) -> None:
@@ -173,7 +175,7 @@ class _Connection:
         return [self._tool(tool) for name, tool in self._listed.items() if name != state]
 
     def _tool(self, listed: "Tool") -> Callable[..., Any]:
-        signature = _signature(listed.input_schema, [])
+        signature = signature_for(listed.input_schema, [])
         required = listed.input_schema.get("required", ())
 
         async def call(*args: Any, **kwargs: Any) -> Json:

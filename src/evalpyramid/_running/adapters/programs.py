@@ -23,6 +23,8 @@ _LARGEST_HASHED = 8 * 2**20
 
 
 class Program:
+    """A command line, with the folder and the variables that it starts with."""
+
     def __init__(
         self,
         command: CommandLine,

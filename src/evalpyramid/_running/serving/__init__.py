@@ -16,15 +16,22 @@ from evalpyramid._running.live import LiveTrial
 from evalpyramid._threads import on_loop, pool
 
 ENDED = "This trial has ended, or there never was one at this address."
+_PATHS = {"tools_url": "tools", "mcp_url": "mcp"}
+
+_importing = threading.Lock()  # packages with import cycles break if many threads load them
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolAnswer:
+    """What a call from outside gets back."""
+
     result: Json = None  # plain
     error: str | None = None
 
 
-class Desk:
+class ServedTrial:
+    """A trial's tools, as the server calls them."""
+
     def __init__(self, live: LiveTrial) -> None:
         self.live = live
         self._context = contextvars.copy_context()
@@ -35,51 +42,40 @@ class Desk:
             for tool in self.live.tools
         ]
 
-    async def call(self, name: str, arguments: Any) -> Outcome:
+    async def call(self, name: str, arguments: Any) -> ToolAnswer:
         """On a thread of its own, since a tool may block, and as part of its trial."""
         context = self._context.copy()
         done = pool.submit(lambda: context.run(call_tool, self.live, name, arguments))
         return await asyncio.wrap_future(done)
 
 
-def call_tool(live: LiveTrial, name: str, arguments: Any) -> Outcome:
+def call_tool(live: LiveTrial, name: str, arguments: Any) -> ToolAnswer:
     try:
         result = live.tools(name, arguments)
         if inspect.isawaitable(result):
             result = on_loop(result, live.lane.loop).result()
     except BaseException as error:
-        return Outcome(error=describe_error(error))
-    return Outcome(plain(encode_or_missing(result)))
+        return ToolAnswer(error=describe_error(error))
+    return ToolAnswer(plain(encode_or_missing(result)))
 
 
-_desks: dict[str, Desk] = {}
+_by_token: dict[str, ServedTrial] = {}
 
 
-def open_desk(live: LiveTrial) -> str:
-    """The token for the trial of this context. It is forgotten when the trial ends."""
-    token = secrets.token_hex(16)
-    _desks[token] = Desk(live)
-    live.resources.callback(lambda: _desks.pop(token))
-    return token
-
-
-def find_desk(token: str) -> Desk | None:
-    desk = _desks.get(token)
-    return None if desk is None or desk.live.log.has_ended else desk
-
-
-_PATHS = {"tools_url": "tools", "mcp_url": "mcp"}
-
-_importing = threading.Lock()  # packages with import cycles break if many threads load them
+def find_trial(token: str) -> ServedTrial | None:
+    served = _by_token.get(token)
+    return None if served is None or served.live.log.has_ended else served
 
 
 def serve(live: LiveTrial, wanted: Collection[str]) -> dict[str, str]:
     """The wanted addresses of the trial of this context. Blocks while the server starts."""
     mcp = "mcp_url" in wanted
     with _importing:
-        for module in ("uvicorn", "starlette", *["mcp"] * mcp):
+        for module in ("uvicorn", "starlette", "mcp") if mcp else ("uvicorn", "starlette"):
             require(module, extra="mcp", purpose="Serving an environment's tools")
         from evalpyramid._running.serving.server import server
 
-    base = f"{server.origin(mcp=mcp)}/{open_desk(live)}"
-    return {name: f"{base}/{_PATHS[name]}" for name in wanted}
+    origin, token = server.origin(mcp=mcp), secrets.token_hex(16)
+    _by_token[token] = ServedTrial(live)
+    live.resources.callback(lambda: _by_token.pop(token))
+    return {name: f"{origin}/{token}/{_PATHS[name]}" for name in wanted}

@@ -10,25 +10,25 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from evalpyramid._records.values import as_text, encode
-from evalpyramid._running.serving import ENDED, Outcome, find_desk
+from evalpyramid._running.serving import ENDED, ToolAnswer, find_trial
 
 
 async def _list_tools(context: Any, params: object) -> types.ListToolsResult:
-    desk = find_desk(context.request.path_params["token"])
+    served = find_trial(context.request.path_params["token"])
     return types.ListToolsResult(
         tools=[
             types.Tool(name=one["name"], description=one["description"], input_schema=one["schema"])
-            for one in (desk.listing() if desk else [])
+            for one in (served.listing() if served else [])
         ]
     )
 
 
 async def _call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-    desk = find_desk(context.request.path_params["token"])
-    outcome = await desk.call(params.name, params.arguments) if desk else Outcome(error=ENDED)
-    if outcome.error is not None:
-        return types.CallToolResult(content=[types.TextContent(text=outcome.error)], is_error=True)
-    result = outcome.result
+    served = find_trial(context.request.path_params["token"])
+    answer = await served.call(params.name, params.arguments) if served else ToolAnswer(error=ENDED)
+    if answer.error is not None:
+        return types.CallToolResult(content=[types.TextContent(text=answer.error)], is_error=True)
+    result = answer.result
     return types.CallToolResult(
         content=[types.TextContent(text=as_text(encode(result)))],
         # Older protocol versions allow only an object, and the SDK's own servers wrap it so.
@@ -37,6 +37,8 @@ async def _call_tool(context: Any, params: types.CallToolRequestParams) -> types
 
 
 class McpEndpoint:
+    """The ASGI application behind `mcp_url`."""
+
     def __init__(self) -> None:
         server = Server("evalpyramid", on_list_tools=_list_tools, on_call_tool=_call_tool)
         server.middleware.clear()  # its spans would land in the application's traces
@@ -50,7 +52,7 @@ class McpEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._ready.wait()
-        if find_desk(scope["path_params"]["token"]):
+        if find_trial(scope["path_params"]["token"]):
             await self._manager.handle_request(scope, receive, send)
         else:
             error = {"code": types.INVALID_REQUEST, "message": ENDED}

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 
 from evalpyramid._records.values import Json
-from evalpyramid._running.serving import ENDED, find_desk
+from evalpyramid._running.serving import ENDED, find_trial
 from evalpyramid._threads import on_loop, service_loop
 
 _TOOL_FAILED = 422  # not a 5xx, which would read as an outage and invite a retry
@@ -25,27 +25,31 @@ def json_response(body: Json, status: int = 200) -> Response:
 
 
 async def _list_tools(request: Request) -> Response:
-    if desk := find_desk(request.path_params["token"]):
-        return json_response({"tools": desk.listing()})
+    if served := find_trial(request.path_params["token"]):
+        return json_response({"tools": served.listing()})
     return json_response({"error": ENDED}, 404)
 
 
 async def _call_tool(request: Request) -> Response:
     arguments = (await request.body()).decode(errors="replace")
-    if (desk := find_desk(request.path_params["token"])) is None:
+    if (served := find_trial(request.path_params["token"])) is None:
         return json_response({"error": ENDED}, 404)
-    outcome = await desk.call(request.path_params["name"], arguments.strip() or None)
-    if outcome.error is None:
-        return json_response({"result": outcome.result})
-    return json_response({"error": outcome.error}, _TOOL_FAILED)
+    answer = await served.call(request.path_params["name"], arguments.strip() or None)
+    if answer.error is None:
+        return json_response({"result": answer.result})
+    return json_response({"error": answer.error}, _TOOL_FAILED)
 
 
 class _Config(uvicorn.Config):
+    """uvicorn's settings, without its set-up of logging."""
+
     def configure_logging(self) -> None:
         """The application under test may use uvicorn too, and its loggers are its own."""
 
 
 class _Server:
+    """The loopback server, which finds each trial by the token in the path."""
+
     def __init__(self) -> None:
         self._router = Router(
             [
