@@ -9,7 +9,7 @@ from collections import Counter
 
 from gate_suites import load_suites, run_gate
 
-from evalpyramid._gate.sequential_decision import decide_fixed
+from evalpyramid._gate.sequential import decide_fixed
 from evalpyramid._records.runs import Count, Policy, TaskRecord
 
 # The history, and how many times longer a failure takes than a pass.

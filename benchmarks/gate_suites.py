@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from evalpyramid._gate.planning import simulate
-from evalpyramid._gate.sequential_decision import SequentialResult, decide_sequential
+from evalpyramid._gate.sequential import SequentialResult, decide_sequential
+from evalpyramid._gate.sequential.cost import simulate
 from evalpyramid._records.runs import Count, Policy, TaskRecord
 
 CONCURRENCY = 16

@@ -13,8 +13,7 @@ import random
 from pathlib import Path
 from statistics import fmean
 
-from evalpyramid._gate.calibration_sample import FIRST_ROUND
-from evalpyramid._statistics.correction import Stratum, corrected_rate, for_the_suite
+from evalpyramid._gate.audit_sample import FIRST_ROUND, Stratum, corrected_rate, for_the_suite
 
 TRIALS = 1_000
 RATES = (0.5, 0.8, 0.95)

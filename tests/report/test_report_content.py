@@ -7,7 +7,7 @@ import pytest
 from support.model_server import verdict
 from support.reports import CREATED, open_store, static_text, store_run, write_report
 
-from evalpyramid._gate.calibration_records import Calibration
+from evalpyramid._gate.judges import Calibration
 from evalpyramid._records.describe import percent
 from evalpyramid._records.evidence import Evidence, Turn, Usage
 from evalpyramid._records.grades import Label

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evalpyramid._gate.audit_sample import Stratum, corrected_rate, for_the_suite
 from evalpyramid._statistics.agreement import Confusion, paired_interval
-from evalpyramid._statistics.correction import Stratum, corrected_rate, for_the_suite
 
 quick = settings(derandomize=True, database=None, max_examples=80, deadline=None)
 small = st.integers(0, 40)

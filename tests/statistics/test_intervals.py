@@ -14,10 +14,12 @@ from evalpyramid._statistics.intervals import (
     across_tasks_interval,
     across_tasks_interval_at_k,
     binomial_interval,
+    pass_at_k,
+    pass_hat_k,
+    pass_rate,
     suite_interval,
     suite_interval_at_k,
 )
-from evalpyramid._statistics.rates import pass_at_k, pass_hat_k, pass_rate
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=80)
 count = st.integers(1, 40).flatmap(lambda n: st.builds(Count, st.integers(0, n), st.just(n)))

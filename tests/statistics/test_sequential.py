@@ -11,14 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalpyramid._errors import Error
-from evalpyramid._gate.planning import simulate
-from evalpyramid._gate.sequential_decision import decide_fixed, decide_sequential
-from evalpyramid._gate.sequential_ledger import Wager
-from evalpyramid._gate.sequential_plan import SequentialPlan
-from evalpyramid._gate.sequential_reach import fixed_rounds, refuse_unreachable
+from evalpyramid._gate.sequential import (
+    SequentialPlan,
+    decide_fixed,
+    decide_sequential,
+    fixed_rounds,
+    refuse_unreachable,
+)
+from evalpyramid._gate.sequential.claims import Bets
+from evalpyramid._gate.sequential.cost import simulate
 from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
-from evalpyramid._statistics.forecast import Forecaster
-from evalpyramid._statistics.staking import both_stakes, draw_chances
+from evalpyramid._statistics.staking import Forecaster, both_stakes, draw_chances
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 count = st.integers(0, 30).flatmap(lambda n: st.builds(Count, st.integers(0, n), st.just(n)))
@@ -81,9 +84,9 @@ def test_the_first_round_is_never_a_winning_bet_at_the_true_rate(suite, threshol
         fmean(rates.values()),
     )
     first = plan.next()
-    size = Wager.of(first).round.size if Wager.of(first).round else 0
+    size = Bets.of(first).round.size if Bets.of(first).round else 0
     launches = [first, *(plan.next() for _ in range(size - 1))][:size]
-    bets = [(Wager.of(launch), rates[launch.task]) for launch in launches]
+    bets = [(Bets.of(launch), rates[launch.task]) for launch in launches]
     assert prod(mean_factor(wager.above, rate, truth) for wager, rate in bets) <= 1 + 1e-9
     assert prod(mean_factor(wager.below, 1 - rate, 1 - truth) for wager, rate in bets) <= 1 + 1e-9
 
@@ -151,7 +154,7 @@ def test_a_critical_task_gets_its_declared_trials_and_one_failure_blocks():
     assert result.decision == "ship"
     critical = [launch for launch in launches if launch.task == "critical"]
     assert len(critical) >= 25
-    assert sum(Wager.of(launch) is None for launch in critical) >= 20
+    assert sum(Bets.of(launch) is None for launch in critical) >= 20
     critical[-1].outcome = "errored"
     result = decide_sequential(tasks, gate(0.5), launches)
     assert (result.decision, result.reasons[0][:20]) == ("block", "critical is critical")

@@ -12,7 +12,7 @@ from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_
 from evalpyramid._audit.mutants import Mutant, has_reply, reply_faults
 from evalpyramid._audit.world import Inference, Replay, World
 from evalpyramid._errors import Error, StopRun
-from evalpyramid._gate.figures import check_title
+from evalpyramid._gate.results import check_title
 from evalpyramid._introspection.safety import why_not_replayable
 from evalpyramid._records.audit import Audit, FaultKind, KindFigures, Survivor, Unaudited
 from evalpyramid._records.describe import shorten

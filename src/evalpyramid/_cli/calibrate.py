@@ -7,16 +7,20 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from evalpyramid._calibration import (
+    JudgeRunner,
+    Study,
+    figures_of,
+    pooled,
+    rate_with_code,
+    review_studies,
+    run_probes,
+)
 from evalpyramid._cli.calibrate_file import FileOptions, read_study
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error, choices
 from evalpyramid._records.describe import printable, shorten
 from evalpyramid._reports.calibration import calibration_json, write_calibration
-from evalpyramid._review.figures import figures_of, pooled
-from evalpyramid._review.labelled import review_studies
-from evalpyramid._review.probes import probe as run_probes
-from evalpyramid._review.raters import Bench, rate_with_code
-from evalpyramid._review.study import Study
 from evalpyramid._settings import find_root, load_settings
 from evalpyramid._store.store import Store
 
@@ -126,10 +130,10 @@ def _add_graders(
             rater.probes = run_probes(study, rater, None)
     if judges and store is not None:
         _require_material(study)
-        bench = Bench(load_settings(find_root()), store.verdicts, _tell)
+        runner = JudgeRunner(load_settings(find_root()), store.verdicts, _tell)
         for name in judges:
-            study.raters.append(rater := bench.rate(study, name))
-            rater.probes = run_probes(study, rater, bench) if probe else []
+            study.raters.append(rater := runner.rate(study, name))
+            rater.probes = run_probes(study, rater, runner) if probe else []
     study.raters += coded
 
 

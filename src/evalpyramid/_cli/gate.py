@@ -8,9 +8,9 @@ from pathlib import Path
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error, NoStore
 from evalpyramid._gate.baseline import load_baseline, read_run_or_file
-from evalpyramid._gate.baseline_rule import refuse_baseline
 from evalpyramid._gate.comparison import compare
 from evalpyramid._gate.decision import EXIT_CODES
+from evalpyramid._gate.sequential import refuse_baseline
 from evalpyramid._gate.summary import summarize
 from evalpyramid._records.describe import counted
 from evalpyramid._reports.comparison import write_comparison

@@ -9,8 +9,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from evalpyramid._calibration import between_people
+from evalpyramid._cli.calibrate_file import UNSURE
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
-from evalpyramid._cli.review import nothing_to_review, open_desk, reviewer_name
+from evalpyramid._cli.review import nothing_to_review, open_review, reviewer_name
 from evalpyramid._errors import Error
 from evalpyramid._gate.summary import summarize
 from evalpyramid._importers import cells
@@ -19,11 +21,8 @@ from evalpyramid._records.describe import counted, printable
 from evalpyramid._reports.calibration import people_json, write_people
 from evalpyramid._reports.data import gate_json
 from evalpyramid._reports.terminal import write_gate
-from evalpyramid._review.desk import Desk
-from evalpyramid._review.figures import between_people
-from evalpyramid._review.queue import DEFAULT_SAMPLE, Answer
-from evalpyramid._review.spellings import UNSURE
-from evalpyramid._review.spreadsheet import Filled, add_answers, write_sheet
+from evalpyramid._review.queue import DEFAULT_SAMPLE, Answer, Review
+from evalpyramid._review.spreadsheet import AnsweredRow, add_answers, write_sheet
 from evalpyramid._store.store import Store
 
 _VERDICTS = {"pass": True, "passed": True, "fail": False, "failed": False}
@@ -55,28 +54,28 @@ def command(
         if source is not None:
             _import(store, source, run, reviewer, json=json)
             return 0
-        desk = open_desk(store, run or "latest", reviewer, sample)
+        review = open_review(store, run or "latest", reviewer, sample)
         if export is None:
-            _count(desk, json=json)
+            _count(review, json=json)
         else:
-            _export(desk, export, json=json)
+            _export(review, export, json=json)
     return 0
 
 
-def _export(desk: Desk, path: Path, *, json: bool) -> None:
-    if not desk.items:
-        raise Error(nothing_to_review(desk))
-    write_sheet(desk, path)
+def _export(review: Review, path: Path, *, json: bool) -> None:
+    if not review.items:
+        raise Error(nothing_to_review(review))
+    write_sheet(review, path)
     if json:
-        print_json({"file": str(path), "rows": len(desk.items)})
+        print_json({"file": str(path), "rows": len(review.items)})
         return
-    print(printable(f"Wrote {counted(len(desk.items), 'question')} to {path}."))
+    print(printable(f"Wrote {counted(len(review.items), 'question')} to {path}."))
     print("Fill in `answer` with yes, no or unsure, from the top down. Then:")
     print(printable(f"  evalpyramid labels --import {shlex.quote(str(path))} --reviewer NAME"))
 
 
 def _import(store: Store, path: Path, run: str | None, reviewer: str | None, *, json: bool) -> None:
-    rows = list(_filled(path, reviewer))
+    rows = list(_answered_rows(path, reviewer))
     if not rows:
         raise Error(f"{path} has no answer yet. Write yes, no or unsure in the column `answer`.")
     if run is not None and (other := {row.run for row in rows} - {store.runs.get(run).id}):
@@ -95,7 +94,7 @@ def _import(store: Store, path: Path, run: str | None, reviewer: str | None, *, 
     print_page(page)
 
 
-def _filled(path: Path, reviewer: str | None) -> Iterator[Filled]:
+def _answered_rows(path: Path, reviewer: str | None) -> Iterator[AnsweredRow]:
     table = read_table(path, expect=[["id"], ["run"], ["answer"]])
     id, run, answer = (table.require([name]) for name in ("id", "run", "answer"))
     note, who = table.find(["note"]), table.find(["reviewer"])
@@ -103,7 +102,9 @@ def _filled(path: Path, reviewer: str | None) -> Iterator[Filled]:
         if not cells.is_absent(row.text(answer)):
             name = row.text(who) or reviewer_name(reviewer)
             said = _answer(row, answer)
-            yield Filled(row.place, row.text(run).lower(), row.text(id), said, row.text(note), name)
+            yield AnsweredRow(
+                row.place, row.text(run).lower(), row.text(id), said, row.text(note), name
+            )
 
 
 def _answer(row: Row, column: str) -> Answer | bool:
@@ -117,30 +118,30 @@ def _answer(row: Row, column: str) -> Answer | bool:
     return "yes" if said else "no"
 
 
-def _count(desk: Desk, *, json: bool) -> None:
-    standing = desk.standing()
-    labels = [label for group in standing.values() for label in group]
+def _count(review: Review, *, json: bool) -> None:
+    by_item = review.labels()
+    labels = [label for group in by_item.values() for label in group]
     by_reviewer: dict[str, Counter[str]] = {}
     for label in labels:
         by_reviewer.setdefault(label.reviewer, Counter())[label.verdict or ""] += 1
     people = between_people(
         {label.reviewer: label.verdict for label in group if label.verdict in ("pass", "fail")}
-        for group in standing.values()
+        for group in by_item.values()
     )
-    queued = Counter(why for item in desk.items for why in item.reasons)
-    answered = Counter(why for i in desk.items if standing[i.trial, i.check] for why in i.reasons)
+    queued = Counter(why for item in review.items for why in item.reasons)
+    answered = Counter(why for i in review.items if by_item[i.trial, i.check] for why in i.reasons)
     if json:
         print_json(
             {
                 "queue": {why: {"items": queued[why], "answered": answered[why]} for why in queued},
                 "reviewers": by_reviewer,
                 "people": list(map(people_json, people)),
-                "history": list(map(asdict, desk.store.labels.of_run(desk.run.id))),
+                "history": list(map(asdict, review.store.labels.of_run(review.run.id))),
             }
         )
         return
     page = new_page()
-    page.heading(f"Run {desk.run.id}: {counted(len(desk.items), 'question')} in the queue")
+    page.heading(f"Run {review.run.id}: {counted(len(review.items), 'question')} in the queue")
     rows = ([why, f"{answered[why]:,}", f"of {queued[why]:,} answered"] for why in queued)
     page.table(([*row] for row in rows), right=[1], indent=2)
     page.heading(counted(len(labels), "label"))

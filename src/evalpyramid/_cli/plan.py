@@ -6,10 +6,8 @@ from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error, NoStore
 from evalpyramid._gate.baseline import load_baseline
 from evalpyramid._gate.history import earlier_counts
-from evalpyramid._gate.planning import Planner, Prospect, Subject
 from evalpyramid._gate.results import read_results
-from evalpyramid._gate.sequential_ledger import Demands
-from evalpyramid._gate.sequential_reach import refuse_unreachable
+from evalpyramid._gate.sequential import Demands, Prospect, Scenario, Simulator, refuse_unreachable
 from evalpyramid._records.describe import counted, dollars, duration, percent
 from evalpyramid._records.runs import Policy, TaskRecord
 from evalpyramid._reports.text import Page, Piece
@@ -77,29 +75,29 @@ def command(
     validate("--seconds", seconds, POSITIVE)
     validate("--cost", cost, POSITIVE)
     settings = load_settings(find_root(), profile=profile, overrides=given)
-    subject = _subject(run, tasks, settings)
-    subject.seconds, subject.cost_usd = seconds or subject.seconds, cost or subject.cost_usd
-    planner = _planner(subject, settings.concurrency)
-    prospects = [planner.prospect(rate) for rate in pass_rate or planner.usual_rates()]
+    scenario = _scenario(run, tasks, settings)
+    scenario.seconds, scenario.cost_usd = seconds or scenario.seconds, cost or scenario.cost_usd
+    simulator = _simulator(scenario, settings.concurrency)
+    prospects = [simulator.prospect(rate) for rate in pass_rate or simulator.usual_rates()]
     if json:
         print_json(
             {
-                "run": subject.run,
-                "tasks": len(subject.tasks),
-                "min_pass_rate": subject.policy.min_pass_rate,
-                "confidence": subject.policy.confidence,
-                "max_trials": planner.limit,
+                "run": scenario.run,
+                "tasks": len(scenario.tasks),
+                "min_pass_rate": scenario.policy.min_pass_rate,
+                "confidence": scenario.policy.confidence,
+                "max_trials": simulator.limit,
                 "concurrency": settings.concurrency,
-                "fixed_rounds": planner.fixed_rounds,
+                "fixed_rounds": simulator.fixed_rounds,
                 "agents": [asdict(prospect) for prospect in prospects],
             }
         )
     else:
-        print_page(_page(planner, prospects))
+        print_page(_page(simulator, prospects))
     return 0
 
 
-def _subject(run: str | None, tasks: int | None, settings: Settings) -> Subject:
+def _scenario(run: str | None, tasks: int | None, settings: Settings) -> Scenario:
     if tasks is not None and run is not None:
         raise Error("--tasks plans for new tasks, and a run for its own. Give only one of them.")
     if tasks is not None and tasks > _MOST_TASKS:
@@ -111,10 +109,10 @@ def _subject(run: str | None, tasks: int | None, settings: Settings) -> Subject:
         if run is not None:
             raise
     new = [TaskRecord(f"task {number}") for number in range(1, (tasks or 1) + 1)]
-    return Subject(new, settings.policy(Policy(confidence=0.95)))
+    return Scenario(new, settings.policy(Policy(confidence=0.95)))
 
 
-def _stored(reference: str, settings: Settings) -> Subject:
+def _stored(reference: str, settings: Settings) -> Scenario:
     with open_store() as store:
         results = read_results(store, store.runs.get(reference))
         policy = settings.policy(replace(results.policy, confidence=results.confidence))
@@ -124,7 +122,7 @@ def _stored(reference: str, settings: Settings) -> Subject:
         history = earlier_counts(store, [task.id for task in tasks], policy)
     timed = sum(task.timed for task in results.tasks)
     running, grading = results.running, results.judging
-    return Subject(
+    return Scenario(
         tasks,
         policy,
         history,
@@ -136,31 +134,35 @@ def _stored(reference: str, settings: Settings) -> Subject:
     )
 
 
-def _planner(subject: Subject, concurrency: int) -> Planner:
-    policy = subject.policy
-    if not subject.tasks:
-        raise Error(f"Run {subject.run} has no task. Name another run, or give --tasks.")
-    if not policy.min_pass_rate and not Demands.of(subject.tasks, policy).tasks:
+def _simulator(scenario: Scenario, concurrency: int) -> Simulator:
+    policy = scenario.policy
+    if not scenario.tasks:
+        raise Error(f"Run {scenario.run} has no task. Name another run, or give --tasks.")
+    if not policy.min_pass_rate and not Demands.of(scenario.tasks, policy).tasks:
         raise Error("There is no pass rate to plan for. Give one, as --min-pass-rate 0.9.")
     try:
         refuse_unreachable(
-            subject.tasks, policy, sequential=True, history=subject.history, concurrency=concurrency
+            scenario.tasks,
+            policy,
+            sequential=True,
+            history=scenario.history,
+            concurrency=concurrency,
         )
     except Error as error:
         raise Error(str(error).replace("--eval-", "--")) from None
-    return Planner(subject, concurrency)
+    return Simulator(scenario, concurrency)
 
 
-def _page(planner: Planner, prospects: list[Prospect]) -> Page:
-    subject, policy, page = planner.subject, planner.subject.policy, new_page()
+def _page(simulator: Simulator, prospects: list[Prospect]) -> Page:
+    scenario, policy, page = simulator.scenario, simulator.scenario.policy, new_page()
     claim = "each task's own pass rate"
     if policy.min_pass_rate:
         claim = f"a pass rate of {percent(policy.min_pass_rate)}"
-    source = f" of run {subject.run}" if subject.run else ""
+    source = f" of run {scenario.run}" if scenario.run else ""
     page.paragraph(
         f"To show {claim} at {percent(policy.confidence or 0.95)} confidence, on "
-        f"{counted(len(subject.tasks), 'task')}{source}, {planner.concurrency} trials at a time "
-        f"and at most {planner.limit:,} in all:",
+        f"{counted(len(scenario.tasks), 'task')}{source}, {simulator.concurrency} trials at a time "
+        f"and at most {simulator.limit:,} in all:",
         style="bold",
     )
     page.gap()
@@ -170,15 +172,15 @@ def _page(planner: Planner, prospects: list[Prospect]) -> Page:
     runs = [prospect.runs for prospect in prospects]
     each = f"{min(runs)} to {max(runs)}" if min(runs) < max(runs) else runs[0]
     notes = [f"Trials, time and cost are means of {each} simulated runs of the gate for each row."]
-    if not subject.history:
+    if not scenario.history:
         notes.append(
             "With no earlier run, the tasks are taken to be equally flaky, which costs the most."
         )
-    if subject.seconds is None or subject.cost_usd is None:
+    if scenario.seconds is None or scenario.cost_usd is None:
         notes.append("--seconds and --cost give the figures for one trial where they are unknown.")
     notes.append(
         "Where tasks cannot be batched (fixtures, xdist), the run is fixed in advance at "
-        f"{counted(planner.fixed_rounds, 'trial')} a task."
+        f"{counted(simulator.fixed_rounds, 'trial')} a task."
     )
     page.paragraph(" ".join(notes))
     return page
@@ -186,7 +188,7 @@ def _page(planner: Planner, prospects: list[Prospect]) -> Page:
 
 def _row(prospect: Prospect) -> list[Piece]:
     return [
-        percent(prospect.pass_rate) + " (recent runs)" * prospect.measured,
+        percent(prospect.pass_rate) + (" (recent runs)" if prospect.measured else ""),
         *(f"{share:.0%}" for share in (prospect.ship, prospect.block, prospect.undecided)),
         f"{prospect.trials:,.0f}",
         f"{prospect.trials_p90:,}",

@@ -10,8 +10,7 @@ from evalpyramid._records.describe import counted, printable
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._reports.terminal import write_gate
 from evalpyramid._reports.timeline import events
-from evalpyramid._review.desk import Desk, Line
-from evalpyramid._review.queue import DEFAULT_SAMPLE
+from evalpyramid._review.queue import DEFAULT_SAMPLE, Line, Review
 from evalpyramid._settings import TEXT, validate
 from evalpyramid._store.store import Store
 
@@ -38,27 +37,27 @@ def command(
     from evalpyramid._review.app import serve
 
     with open_store() as store:
-        desk = open_desk(store, run, reviewer, sample)
-        if not desk.items:
-            print(nothing_to_review(desk))
+        review = open_review(store, run, reviewer, sample)
+        if not review.items:
+            print(nothing_to_review(review))
             return 0
 
         def announce(address: str) -> None:
-            about = f"Run {desk.run.id} has {counted(len(desk.items), 'question')}"
-            print(printable(f"{about} for {desk.reviewer}. Open this, and end with Ctrl-C:"))
+            about = f"Run {review.run.id} has {counted(len(review.items), 'question')}"
+            print(printable(f"{about} for {review.reviewer}. Open this, and end with Ctrl-C:"))
             print(f"\n  {address}\n", flush=True)
 
         with contextlib.suppress(KeyboardInterrupt):
-            serve(desk, port, announce)
+            serve(review, port, announce)
         page = new_page()
-        write_gate(page, summarize(store, desk.run))
+        write_gate(page, summarize(store, review.run))
         print_page(page)
     return 0
 
 
-def open_desk(store: Store, run: str, reviewer: str | None, sample: int) -> Desk:
+def open_review(store: Store, run: str, reviewer: str | None, sample: int) -> Review:
     validate("--sample", sample, ("a number from 0 to 1000000", lambda size: 0 <= size <= 10**6))
-    return Desk(store, store.runs.get(run), reviewer_name(reviewer), sample, _timeline)
+    return Review(store, store.runs.get(run), reviewer_name(reviewer), sample, _timeline)
 
 
 def reviewer_name(given: str | None) -> str:
@@ -69,9 +68,9 @@ def reviewer_name(given: str | None) -> str:
         raise Error("Labels carry a name, and you have no login name. Give --reviewer.") from None
 
 
-def nothing_to_review(desk: Desk) -> str:
+def nothing_to_review(review: Review) -> str:
     return (
-        f"Run {desk.run.id} has nothing for people: no human check, no disputed verdict and no "
+        f"Run {review.run.id} has nothing for people: no human check, no disputed verdict and no "
         "judged trial to sample. trial.ask_human(...) and trial.judge(...) make such checks."
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error, NoStore
-from evalpyramid._gate.history import RECENT_RUNS, History, Record, read_history
+from evalpyramid._gate.history import RECENT_RUNS, History, TrackRecord, read_history
 from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._records.describe import counted, dollars, percent, printable, shorten
 from evalpyramid._records.runs import Count, RunRecord, TaskRecord
@@ -108,7 +108,7 @@ def show_history(
     return 0
 
 
-def _history_json(record: Record) -> Json:
+def _history_json(record: TrackRecord) -> Json:
     return {
         **(
             {"id": record.task}
@@ -152,7 +152,7 @@ def _history_page(history: History, limit: int) -> Page:
 
 
 def _history_table(
-    page: Page, history: History, named: Sequence[tuple[str, Record]], limit: int
+    page: Page, history: History, named: Sequence[tuple[str, TrackRecord]], limit: int
 ) -> None:
     recent = history.runs[-_MOST_MARKS:]
     rows: list[list[Piece]] = [

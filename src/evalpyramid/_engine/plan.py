@@ -6,10 +6,14 @@ from functools import cached_property
 
 from evalpyramid._engine.modes import Mode, Work
 from evalpyramid._errors import Error
-from evalpyramid._gate.baseline_rule import baseline_rounds, must_show_margin, refuse_too_few_trials
+from evalpyramid._gate.comparison import baseline_rounds, must_show_margin
 from evalpyramid._gate.history import earlier_counts
-from evalpyramid._gate.sequential_plan import SequentialPlan
-from evalpyramid._gate.sequential_reach import fixed_rounds, refuse_unreachable
+from evalpyramid._gate.sequential import (
+    SequentialPlan,
+    fixed_rounds,
+    refuse_too_few_trials,
+    refuse_unreachable,
+)
 from evalpyramid._records.grades import Outcome
 from evalpyramid._records.runs import Count, Policy, RunRecord, TaskRecord
 from evalpyramid._store.store import Store

@@ -16,9 +16,8 @@ from evalpyramid._engine.project import git_state, project_files
 from evalpyramid._engine.scheduler import Scheduler
 from evalpyramid._errors import Error, StopRun
 from evalpyramid._gate.baseline import load_baseline
-from evalpyramid._gate.baseline_rule import must_show_margin
-from evalpyramid._gate.figures import TaskFigures
-from evalpyramid._gate.results import read_task
+from evalpyramid._gate.comparison import must_show_margin
+from evalpyramid._gate.results import TaskFigures, read_task
 from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._records.describe import counted, percent
 from evalpyramid._records.evidence import Evidence

@@ -22,6 +22,8 @@ _REMAKE = "Write it again with `evalpyramid baseline RUN --output FILE`."
 
 @dataclass
 class TaskResult:
+    """One task of a baseline."""
+
     passed: int
     trials: int
     pending: int = 0
@@ -44,6 +46,8 @@ class TaskResult:
 
 @dataclass
 class Baseline:
+    """A run, with no more than a comparison needs."""
+
     run: str
     name: str | None = None
     created: str | None = None
@@ -133,9 +137,8 @@ def read_run_or_file(store: Store | None, reference: str, folder: Path) -> Basel
 
 
 def read_run(store: Store, run: RunRecord) -> Baseline:
-    launched: defaultdict[str, int] = defaultdict(int)
-    for launch in store.tallies.launches(run.id) if run.sequential else ():
-        launched[launch.task] += 1
+    launches = store.tallies.launches(run.id) if run.sequential else []
+    launched = Counter(launch.task for launch in launches)
     baseline = Baseline(run.id, run.name, run.created, run.commit)
     baseline.early_trials = min(launched.values(), default=None)
     by_task: defaultdict[str, list[Tally]] = defaultdict(list)

@@ -1,15 +1,16 @@
-"""Two runs compared task by task."""
+"""Two runs compared task by task, and the trials that such a comparison needs."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import fsum
+from math import ceil, fsum
+from statistics import NormalDist
 from typing import Literal, TypeAlias
 
 from evalpyramid._errors import Error
 from evalpyramid._gate.baseline import Baseline, TaskResult
 from evalpyramid._records.describe import counted
-from evalpyramid._records.runs import Count
+from evalpyramid._records.runs import Count, Policy, TaskRecord
 from evalpyramid._records.values import Json
 from evalpyramid._statistics.differences import (
     Pair,
@@ -18,8 +19,7 @@ from evalpyramid._statistics.differences import (
     difference_across_tasks,
     difference_interval,
 )
-from evalpyramid._statistics.intervals import Interval
-from evalpyramid._statistics.rates import pass_rate
+from evalpyramid._statistics.intervals import Interval, pass_rate, score_margin, within_variance
 from evalpyramid._store.store import Store
 
 Movement: TypeAlias = Literal["newly failing", "newly flaky", "worse", "fixed", "better"]
@@ -27,10 +27,19 @@ Figure: TypeAlias = Literal["cost_usd", "tokens", "seconds"]
 
 MOVEMENTS: tuple[Movement, ...] = ("newly failing", "newly flaky", "worse", "fixed", "better")
 FIGURES: dict[Figure, str] = {"cost_usd": "cost", "tokens": "tokens", "seconds": "latency"}
+LIMIT_OPTIONS: dict[Figure, str] = {
+    "cost_usd": "max_cost_ratio",
+    "tokens": "max_token_ratio",
+    "seconds": "max_latency_ratio",
+}
+_MOST_ROUNDS = 1_000
+POWER = 0.8  # how often a run that is sized in advance should settle its question
 
 
 @dataclass
 class TaskChange:
+    """A task whose results moved between two runs."""
+
     task: str
     movement: Movement
     base: Count
@@ -55,6 +64,8 @@ class Spending:
 
 @dataclass
 class Comparison:
+    """A new run against a base run, on the tasks that both have."""
+
     base: str
     new: str
     confidence: float
@@ -248,3 +259,53 @@ def _notes(run: Baseline) -> list[str]:
             f"compared on the first {counted(run.early_trials, 'trial')} of each of its tasks."
         )
     return notes
+
+
+def points(share: float) -> str:
+    text = f"{abs(share) * 100:.1f}".removesuffix(".0")
+    return f"{text} point{'' if text == '1' else 's'}"
+
+
+def spending_limits(policy: Policy) -> dict[Figure, float]:
+    limits = {figure: getattr(policy, option) for figure, option in LIMIT_OPTIONS.items()}
+    return {figure: limit for figure, limit in limits.items() if limit is not None}
+
+
+def must_show_margin(policy: Policy) -> bool:
+    """With a confidence and a margin, a drop has to be ruled out, not merely left unproven."""
+    return bool(policy.baseline and policy.confidence and policy.margin)
+
+
+def baseline_rounds(tasks: Sequence[TaskRecord], policy: Policy) -> int:
+    """The trials per task with which an unchanged agent shows, four times in five, that it is
+    within the margin; or half the time, if the baseline is too thin for that."""
+    if not must_show_margin(policy):
+        return 1
+    base = Baseline.from_json(policy.baseline)
+    return (
+        rounds_for_margin(base, tasks, policy, POWER)
+        or rounds_for_margin(base, tasks, policy, 0.5)
+        or 1
+    )
+
+
+def rounds_for_margin(
+    base: Baseline, tasks: Sequence[TaskRecord], policy: Policy, power: float
+) -> int | None:
+    counts = [base.comparable(task.id) for task in tasks if task.id in base.tasks]
+    if not counts:
+        return None
+    confidence, variance = policy.confidence or 0.95, within_variance(counts)
+    trials = len(counts) / sum(1 / count.trials for count in counts)
+    fewest = min(count.trials for count in counts)
+    rounds = 1
+    while rounds <= _MOST_ROUNDS:
+        both = variance * (1 + trials / rounds)
+        margin = score_margin(both, 1 / (len(counts) * min(fewest, rounds)), (1 - confidence) / 2)
+        if not variance:  # nothing is left to chance, so ask the interval itself
+            same = [Pair(old, Count(rounds * (old.passed > 0), rounds)) for old in counts]
+            margin = -difference_interval(same, confidence=confidence)[0]
+        if margin + NormalDist().inv_cdf(power) * both**0.5 <= policy.margin:
+            return rounds
+        rounds = ceil(rounds * 1.1)
+    return None

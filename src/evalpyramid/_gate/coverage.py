@@ -3,11 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from evalpyramid._gate.decision import Reason
-from evalpyramid._gate.figures import tally_checks
-from evalpyramid._gate.results import Results
+from evalpyramid._gate.results import Results, tally_checks
 from evalpyramid._records.audit import Audit
-from evalpyramid._records.describe import counted, shorten
 from evalpyramid._store.store import Store
 
 # The fewest trials that, all passing, show a pass rate above 80% at 95% confidence.
@@ -27,6 +24,8 @@ class ToolCoverage:
 
 @dataclass
 class ThinTask:
+    """A critical task with too few trials to show much."""
+
     task: str
     trials: int
     shows: float  # the pass rate that this many passes would show, at 95% confidence
@@ -34,6 +33,8 @@ class ThinTask:
 
 @dataclass
 class Coverage:
+    """What one run leaves untried."""
+
     tools: list[ToolCoverage]
     never_called: list[str]
     never_checked: list[str]
@@ -49,7 +50,7 @@ def stored_audit(store: Store, run: str) -> Audit | None:
 
 
 def coverage(store: Store, results: Results) -> Coverage:
-    callers = _callers(store, results)
+    callers = tool_callers(store, results)
     checkers = _checkers(store, results, callers)
     faulted: dict[str, set[str]] = defaultdict(set)
     for task in results.tasks:
@@ -70,26 +71,7 @@ def coverage(store: Store, results: Results) -> Coverage:
     )
 
 
-def coverage_reasons(store: Store, results: Results) -> list[Reason]:
-    """A tool has a task if one calls it, or has a mandatory check that names it."""
-    if not results.policy.require_tool_coverage:
-        return []
-    callers, namers = _callers(store, results), _namers(results)
-    if not callers:
-        return [Reason("undecided", "Every tool must have a task, but the run recorded no tools.")]
-    lacking = [name for name, tasks in callers.items() if not tasks and not namers[name]]
-    if not lacking:
-        return [Reason("ship", f"Every tool has a task ({len(callers):,} of {len(callers):,}).")]
-    text = (
-        f"Every tool must have a task, and no task calls or checks {counted(len(lacking), 'tool')}"
-        f": {shorten(', '.join(lacking), 300)}."
-    )
-    if results.run.partial or results.outcomes.pending:
-        return [Reason("undecided", f"{text} A task that has not run may do so.")]
-    return [Reason("block", f"{text} Add a task for each.")]
-
-
-def _callers(store: Store, results: Results) -> dict[str, set[str]]:
+def tool_callers(store: Store, results: Results) -> dict[str, set[str]]:
     """Each tool with the tasks that called it. A name that the agent made up is no tool."""
     callers: dict[str, set[str]] = {}
     for task, offered, called in store.tallies.tool_use(results.run.id):
@@ -98,7 +80,7 @@ def _callers(store: Store, results: Results) -> dict[str, set[str]]:
     return callers
 
 
-def _namers(results: Results) -> dict[str, set[str]]:
+def tool_namers(results: Results) -> dict[str, set[str]]:
     namers: dict[str, set[str]] = defaultdict(set)
     for tally in results.tallies:
         for check in tally.grade.checks if tally.grade else ():
@@ -109,7 +91,7 @@ def _namers(results: Results) -> dict[str, set[str]]:
 
 def _checkers(store: Store, results: Results, callers: dict[str, set[str]]) -> dict[str, set[str]]:
     """The tasks whose checks name a tool, read the whole log, or read state that it changed."""
-    checkers = _namers(results)
+    checkers = tool_namers(results)
     for tally in results.tallies:
         graded = [c for c in tally.grade.checks if c.mandatory] if tally.grade else []
         graded = [check for check in graded if check.verdict in ("pass", "fail")]

@@ -16,7 +16,7 @@ _ENOUGH_TRIALS = 30
 
 
 @dataclass
-class Record:
+class TrackRecord:
     """The results of one task, or of one of its checks."""
 
     task: str
@@ -50,13 +50,15 @@ class Record:
 
 @dataclass
 class History:
+    """The track records of the tasks and checks of recent runs."""
+
     runs: list[RunRecord]  # oldest first
-    tasks: list[Record]  # the flakiest first, as are the checks
-    checks: list[Record]
+    tasks: list[TrackRecord]  # the flakiest first, as are the checks
+    checks: list[TrackRecord]
 
 
 def read_history(store: Store, *, runs: int = RECENT_RUNS, matching: str = "") -> History:
-    records: dict[tuple[str, str | None], Record] = {}
+    records: dict[tuple[str, str | None], TrackRecord] = {}
     used = {}
     for run in reversed(store.runs.all(limit=runs)):
         versions = {
@@ -74,7 +76,7 @@ def read_history(store: Store, *, runs: int = RECENT_RUNS, matching: str = "") -
                 if check.verdict in ("pass", "fail", "unknown")
             ]
             for check, passed in results:
-                record = records.setdefault((tally.task, check), Record(tally.task, check))
+                record = records.setdefault((tally.task, check), TrackRecord(tally.task, check))
                 record.add(run.id, versions[tally.task], Count(passed * tally.trials, tally.trials))
     ranked = sorted(records.values(), key=_rank)
     return History(
@@ -118,7 +120,7 @@ def _fresh(store: Store, run: RunRecord) -> Iterator[tuple[Tally, Grade]]:
             yield tally, tally.grade
 
 
-def _rank(record: Record) -> tuple[float, float, str]:
+def _rank(record: TrackRecord) -> tuple[float, float, str]:
     # Two more trials are imagined, so that 1 of 2 does not outrank 10 of 20.
     passed, trials = record.total
     return -record.odd_trials / (trials + 2), passed / trials, record.task

@@ -1,22 +1,17 @@
-"""A run's results: its figures, with the rates and intervals that follow from them."""
+"""What a run's trials add up to: by task, check, kind of error and variant, with intervals."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from evalpyramid._gate.figures import (
-    CheckFigures,
-    ErrorFigures,
-    Outcomes,
-    TaskFigures,
-    tally_checks,
-    tally_errors,
-)
-from evalpyramid._gate.sequential_decision import SequentialResult, decide_fixed, decide_sequential
-from evalpyramid._records.describe import distinct_names
+from evalpyramid._gate.sequential import SequentialResult, decide_fixed, decide_sequential
+from evalpyramid._records.describe import counted, distinct_names, percent
+from evalpyramid._records.evidence import Who
+from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grader, Verdict
 from evalpyramid._records.runs import Count, Grading, Launch, Policy, RunRecord, Spend, TaskRecord
-from evalpyramid._statistics import intervals, rates
-from evalpyramid._statistics.intervals import Interval
+from evalpyramid._statistics import intervals
+from evalpyramid._statistics.intervals import Interval, pass_rate, suite_interval
 from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Tally
 
@@ -24,7 +19,176 @@ _LARGEST_K = 100
 
 
 @dataclass
+class Outcomes:
+    """How a number of planned trials came out."""
+
+    planned: int = 0
+    passed: int = 0
+    failed: int = 0
+    errored: int = 0
+
+    @property
+    def pending(self) -> int:
+        return self.planned - self.passed - self.failed - self.errored
+
+    @property
+    def lost(self) -> int:
+        """Trials that can no longer pass."""
+        return self.failed + self.errored
+
+    @property
+    def count(self) -> Count:
+        return Count(self.passed, self.planned)
+
+    def __add__(self, other: "Outcomes") -> "Outcomes":
+        return Outcomes(
+            self.planned + other.planned,
+            self.passed + other.passed,
+            self.failed + other.failed,
+            self.errored + other.errored,
+        )
+
+
+@dataclass
+class TaskFigures:
+    """What one task's trials add up to."""
+
+    record: TaskRecord
+    outcomes: Outcomes
+    reused: Count = Count(0, 0)  # noqa: RUF009
+    awaiting_people: int = 0
+    retried: int = 0  # attempts that were superseded
+    timed: int = 0
+    total_seconds: float = 0.0
+    # Reused trials cost this run nothing, so running them is counted apart.
+    running: Spend = field(default_factory=Spend)
+    reused_running: Spend = field(default_factory=Spend)
+    grading: Spend = field(default_factory=Spend)
+
+    @property
+    def flaky(self) -> bool:
+        return self.outcomes.passed > 0 and self.outcomes.lost > 0
+
+    @property
+    def fresh(self) -> Count:
+        """Without reused trials: only these are new evidence."""
+        passed, trials = self.outcomes.count
+        return Count(passed - self.reused.passed, trials - self.reused.trials)
+
+    @property
+    def mean_seconds(self) -> float | None:
+        return self.total_seconds / self.timed if self.timed else None
+
+    def misses(self, required: float | None) -> bool:
+        """Whether it falls short even if every pending trial passes."""
+        planned = self.outcomes.planned
+        return required is not None and planned - self.outcomes.lost < required * planned - 1e-9
+
+    def add(self, tally: Tally) -> None:
+        if tally.reused:
+            self.reused_running += tally.running
+        else:
+            self.running += tally.running
+        self.grading += tally.grading
+        if tally.superseded:
+            self.retried += tally.trials
+            return
+        self.timed += tally.timed
+        self.total_seconds += tally.seconds
+        outcome = tally.grade.outcome if tally.grade else None
+        passed = tally.trials if outcome == "passed" else 0
+        self.outcomes.passed += passed
+        self.outcomes.failed += tally.trials if outcome == "failed" else 0
+        self.outcomes.errored += tally.trials if outcome == "errored" else 0
+        self.awaiting_people += tally.trials if outcome == "pending" else 0
+        if tally.reused:
+            self.reused = Count(self.reused.passed + passed, self.reused.trials + tally.trials)
+
+
+@dataclass
+class CheckFigures:
+    """One requirement, over every task that has it."""
+
+    name: str
+    title: str  # the name, unless that is the same for every test
+    grader: Grader
+    mandatory: bool
+    judge: str | None = None
+    instrument: str | None = None
+    verdicts: Counter[Verdict] = field(default_factory=Counter)
+    reads: dict[str, None] = field(default_factory=dict)
+    tools: dict[str, None] = field(default_factory=dict)
+    by_task: dict[str, Counter[Verdict]] = field(default_factory=dict)
+    # A trial's id for each verdict. Trials that broke off are no fair example, and are not here.
+    examples: dict[Verdict, int] = field(default_factory=dict)
+
+    @property
+    def graded(self) -> int:
+        return self.verdicts["pass"] + self.verdicts["fail"]
+
+    @property
+    def total(self) -> int:
+        return self.verdicts.total()
+
+    def add(self, check: CheckResult, tally: Tally) -> None:
+        self.judge = self.judge or check.judge
+        self.instrument = self.instrument or check.instrument
+        self.verdicts[check.verdict] += tally.trials
+        self.by_task.setdefault(tally.task, Counter())[check.verdict] += tally.trials
+        self.reads.update(dict.fromkeys(check.reads))
+        self.tools.update(dict.fromkeys(check.tools))
+        if not tally.error_kind:
+            first = self.examples.get(check.verdict, tally.example)
+            self.examples[check.verdict] = min(first, tally.example)
+
+
+@dataclass
+class ErrorFigures:
+    """The trials that errored in one way."""
+
+    who: Who
+    kind: str | None  # None: the trial ran, but a check's verdict is unknown
+    example: int
+    trials: int = 0
+
+
+def tally_checks(tallies: Iterable[Tally]) -> list[CheckFigures]:
+    """One entry per requirement and instrument. Checks that no judge was asked join their own."""
+    found: dict[tuple[str, Grader, bool], list[CheckFigures]] = {}
+    graded = [(c, t) for t in tallies if t.grade and not t.superseded for c in t.grade.checks]
+    for check, tally in sorted(graded, key=lambda pair: _unasked(pair[0])):
+        title = check_title(check, tally.task)
+        alike = found.setdefault((title, check.grader, check.mandatory), [])
+        figures = next((f for f in alike if check.instrument in (None, f.instrument)), None)
+        if figures is None:
+            alike.append(figures := CheckFigures(check.name, title, check.grader, check.mandatory))
+        figures.add(check, tally)
+    return [figures for alike in found.values() for figures in alike]
+
+
+def _unasked(check: CheckResult) -> bool:
+    return check.grader == "judge" and check.instrument is None
+
+
+def check_title(check: CheckResult, task: str) -> str:
+    if check.name != BODY_CHECK:
+        return check.name
+    return f"the body of {task.partition('[')[0].rpartition('::')[2]}"
+
+
+def tally_errors(tallies: Iterable[Tally]) -> list[ErrorFigures]:
+    found: dict[tuple[Who, str | None], ErrorFigures] = {}
+    for tally in tallies:
+        if tally.grade and tally.grade.erred and not tally.superseded:
+            key = tally.grade.erred, tally.error_kind
+            found.setdefault(key, ErrorFigures(*key, tally.example)).trials += tally.trials
+    return sorted(found.values(), key=lambda figures: -figures.trials)
+
+
+@dataclass
 class Results:
+    """A run's figures, with the rates and intervals that follow from them."""
+
     run: RunRecord
     grading: Grading
     policy: Policy
@@ -78,7 +242,7 @@ class Results:
         """Tasks weigh equally. Errored and pending trials count as not passed."""
         if self.run.sequential and self.tested:
             return self.tested.pass_rate
-        return rates.pass_rate(self.counts) if self.counts else None
+        return intervals.pass_rate(self.counts) if self.counts else None
 
     @cached_property
     def interval(self) -> Interval | None:
@@ -101,10 +265,10 @@ class Results:
         return min(min((count.trials for count in self.counts), default=0), _LARGEST_K)
 
     def pass_hat(self, k: int) -> float:
-        return rates.pass_hat_k(self.counts, k)
+        return intervals.pass_hat_k(self.counts, k)
 
     def pass_at(self, k: int) -> float:
-        return rates.pass_at_k(self.counts, k)
+        return intervals.pass_at_k(self.counts, k)
 
     def interval_of_pass_hat(self, k: int) -> Interval:
         return intervals.suite_interval(self.counts, k=k, confidence=self.confidence)
@@ -157,3 +321,81 @@ def read_task(
     for tally in tallies:
         figures.add(tally)
     return figures, tallies
+
+
+@dataclass
+class Breakdown:
+    """The results of one variant, or of one kind of variation."""
+
+    name: str
+    outcomes: Outcomes
+    pass_rate: float
+    interval: Interval  # for these tasks
+    mean_seconds: float | None
+    running: Spend
+
+
+def by_variant(results: Results) -> list[Breakdown]:
+    return _breakdown(results, lambda task: task.variant)
+
+
+def by_variation(results: Results) -> list[Breakdown]:
+    """With the tasks as they were written, for comparison."""
+    varied = {task.record.family for task in results.tasks if task.record.variation}
+
+    def kind(task: TaskRecord) -> str | None:
+        original = task.family in varied and not task.swept
+        return task.variation or ("original" if original else None)
+
+    return _breakdown(results, kind) if varied else []
+
+
+def _breakdown(results: Results, key: Callable[[TaskRecord], str | None]) -> list[Breakdown]:
+    groups: dict[str, list[TaskFigures]] = defaultdict(list)
+    for task in results.tasks:
+        if task.outcomes.planned and (name := key(task.record)):
+            groups[name].append(task)
+    return [_summed(name, tasks, results.confidence) for name, tasks in groups.items()]
+
+
+def _summed(name: str, tasks: list[TaskFigures], confidence: float) -> Breakdown:
+    counts = [task.outcomes.count for task in tasks]
+    timed = sum(task.timed for task in tasks)
+    return Breakdown(
+        name,
+        sum((task.outcomes for task in tasks), Outcomes()),
+        pass_rate(counts),
+        suite_interval(counts, confidence=confidence),
+        sum(task.total_seconds for task in tasks) / timed if timed else None,
+        sum((task.running + task.reused_running for task in tasks), Spend()),
+    )
+
+
+def divergent(results: Results) -> dict[str, list[TaskFigures]]:
+    """The cases whose variants passed at different rates, the widest gap first."""
+    cases: dict[str, list[TaskFigures]] = defaultdict(list)
+    for task in results.tasks:
+        record = task.record
+        if record.variant and task.outcomes.planned and not task.outcomes.pending:
+            family = TaskRecord(record.family or record.id).name.removesuffix("[]")
+            cases[" ".join(filter(None, (family, record.variation, record.swept)))].append(task)
+
+    def gap(tasks: list[TaskFigures]) -> float:
+        rates = [task.outcomes.passed / task.outcomes.planned for task in tasks]
+        return max(rates) - min(rates)
+
+    return {n: t for n, t in sorted(cases.items(), key=lambda case: -gap(case[1])) if gap(t)}
+
+
+def shortfall(task: TaskFigures, required: float) -> str:
+    """Why a task misses its requirement, as the end of a sentence that begins with its name."""
+    outcomes = task.outcomes
+    lost = " and ".join(
+        f"{count:,} {verb}"
+        for count, verb in ((outcomes.failed, "failed"), (outcomes.errored, "errored"))
+        if count
+    )
+    of = f"of {counted(outcomes.planned, 'trial')}, {lost}"
+    if task.record.critical:
+        return f"is critical: {of}."
+    return f"must pass {'every trial' if required == 1 else percent(required)}: {of}."

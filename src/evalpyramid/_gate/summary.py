@@ -1,19 +1,21 @@
 """The one summary that the terminal, the report, the JSON and the exit code all come from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from evalpyramid._gate.baseline_rule import decide_baseline
-from evalpyramid._gate.calibration import JudgeAssessment, assess_judges
-from evalpyramid._gate.comparison import Comparison
-from evalpyramid._gate.coverage import coverage_reasons
-from evalpyramid._gate.decision import Gate, Reason, decide
+from evalpyramid._gate.baseline import Baseline, read_run
+from evalpyramid._gate.comparison import Comparison, compare
+from evalpyramid._gate.decision import Gate, decide
+from evalpyramid._gate.judges import JudgeAssessment, assess_judges
 from evalpyramid._gate.results import Results, read_results
+from evalpyramid._gate.rules import RULES, Facts
 from evalpyramid._records.runs import Policy, RunRecord
 from evalpyramid._store.store import Store
 
 
 @dataclass
 class Summary:
+    """A run's results, and the decision on them."""
+
     results: Results
     gate: Gate
     comparison: Comparison | None  # with the baseline
@@ -22,14 +24,17 @@ class Summary:
 
 def summarize(store: Store, run: RunRecord, policy: Policy | None = None) -> Summary:
     """`policy` stands in for the one that the run was graded under."""
-    results = gated = read_results(store, run, policy)
-    judges = assess_judges(store, results)
-    reasons = [*judges.reasons, *coverage_reasons(store, results)]
-    if judges.replaces_suite_rule:
-        gated = replace(results, policy=replace(results.policy, min_pass_rate=0.0))
-    comparison = None
-    if results.policy.baseline:
-        against = decide_baseline(store, run.id, results.policy)
-        comparison = against.comparison
-        reasons += [Reason(against.decision, text) for text in against.reasons]
-    return Summary(results, decide(gated, reasons), comparison, judges)
+    results = read_results(store, run, policy)
+    facts = Facts(store, results, assess_judges(store, results), _with_baseline(store, results))
+    gate = decide([reason for rule in RULES for reason in rule(facts)])
+    return Summary(results, gate, facts.comparison, facts.judges)
+
+
+def _with_baseline(store: Store, results: Results) -> Comparison | None:
+    policy = results.policy
+    if not policy.baseline:
+        return None
+    base, new = Baseline.from_json(policy.baseline), read_run(store, store.runs.get(results.run.id))
+    if base.tasks.keys().isdisjoint(new.tasks):
+        return None
+    return compare(base, new, confidence=results.confidence, margin=policy.margin, store=store)

@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 
-from evalpyramid._gate.calibration_figures import (
+from evalpyramid._calibration import (
     MARGIN,
     Agreement,
     GraderFigures,
     PeopleFigures,
     StudyFigures,
 )
-from evalpyramid._gate.calibration_records import FEWEST_LABELS
+from evalpyramid._gate.judges import FEWEST_LABELS
 from evalpyramid._records.describe import counted, dollars, percent, shorten
 from evalpyramid._records.values import Json
 from evalpyramid._reports.text import Page, Piece

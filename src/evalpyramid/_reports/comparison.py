@@ -1,7 +1,6 @@
 """A comparison in sentences, for the terminal and for Markdown."""
 
-from evalpyramid._gate.baseline_rule import points
-from evalpyramid._gate.comparison import FIGURES, MOVEMENTS, Comparison, Figure, TaskChange
+from evalpyramid._gate.comparison import FIGURES, MOVEMENTS, Comparison, Figure, TaskChange, points
 from evalpyramid._records.describe import counted, dollars, duration, percent, printable
 from evalpyramid._reports.text import Page
 from evalpyramid._statistics.intervals import Interval

@@ -2,9 +2,16 @@
 
 from dataclasses import asdict
 
-from evalpyramid._gate.figures import CheckFigures, Outcomes, TaskFigures
+from evalpyramid._gate.results import (
+    Breakdown,
+    CheckFigures,
+    Outcomes,
+    TaskFigures,
+    by_variant,
+    by_variation,
+    divergent,
+)
 from evalpyramid._gate.summary import Summary
-from evalpyramid._gate.variants import Breakdown, by_variant, by_variation, divergent
 from evalpyramid._records.runs import Spend
 from evalpyramid._records.values import Json
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from evalpyramid._gate.decision import shortfall
-from evalpyramid._gate.figures import (
+from evalpyramid._gate.results import (
     CheckFigures,
     ErrorFigures,
     TaskFigures,
+    shortfall,
     tally_checks,
     tally_errors,
 )

@@ -2,10 +2,16 @@
 
 from collections import defaultdict
 
-from evalpyramid._gate.figures import Outcomes, TaskFigures
-from evalpyramid._gate.results import Results
+from evalpyramid._gate.results import (
+    Breakdown,
+    Outcomes,
+    Results,
+    TaskFigures,
+    by_variant,
+    by_variation,
+    divergent,
+)
 from evalpyramid._gate.summary import Summary
-from evalpyramid._gate.variants import Breakdown, by_variant, by_variation, divergent
 from evalpyramid._records.describe import counted, dollars, duration, percent, shorten
 from evalpyramid._records.runs import Spend
 from evalpyramid._reports.comparison import write_comparison

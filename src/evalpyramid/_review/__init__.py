@@ -1,1 +1,1 @@
-"""People at the top: labelling trials, and measuring graders against those labels."""
+"""People at the top: labelling trials, in the browser or by spreadsheet."""

@@ -18,8 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from evalpyramid._errors import Error
 from evalpyramid._records.values import Json
-from evalpyramid._review.desk import Desk
-from evalpyramid._review.queue import Item
+from evalpyramid._review.queue import QueueItem, Review
 
 _MOST_NOTE = 10_000
 _MOST_BODY = 100_000
@@ -94,12 +93,12 @@ async def _read_answer(request: Request) -> tuple[Json, str]:
     return answer, note.strip()
 
 
-def _application(desk: Desk, token: str) -> Starlette:
-    def item_of(request: Request) -> Item:
-        if request.path_params["index"] >= len(desk.items):
+def _application(review: Review, token: str) -> Starlette:
+    def item_of(request: Request) -> QueueItem:
+        if request.path_params["index"] >= len(review.items):
             raise HTTPException(404, "The queue has no such item.")
         index: int = request.path_params["index"]
-        return desk.items[index]
+        return review.items[index]
 
     def page(request: Request) -> Response:
         if request.path_params["name"] not in _FILES:
@@ -109,15 +108,15 @@ def _application(desk: Desk, token: str) -> Starlette:
 
     async def answer(request: Request) -> Response:
         item, (given, note) = item_of(request), await _read_answer(request)
-        await run_in_threadpool(desk.answer, item, given, note)
-        return _json(await run_in_threadpool(desk.view, item))
+        await run_in_threadpool(review.answer, item, given, note)
+        return _json(await run_in_threadpool(review.view, item))
 
     def explain(_: Request, error: Exception) -> Response:
         return PlainTextResponse(str(error), 409)
 
     routes = [
-        Route("/overview", lambda _: _json(desk.overview())),
-        Route("/items/{index:int}", lambda request: _json(desk.view(item_of(request)))),
+        Route("/overview", lambda _: _json(review.overview())),
+        Route("/items/{index:int}", lambda request: _json(review.view(item_of(request)))),
         Route("/items/{index:int}", answer, methods=["POST"]),
         Route("/{name:path}", page),
     ]
@@ -126,7 +125,7 @@ def _application(desk: Desk, token: str) -> Starlette:
     )
 
 
-def serve(desk: Desk, port: int, announce: Callable[[str], None]) -> None:
+def serve(review: Review, port: int, announce: Callable[[str], None]) -> None:
     """Until Ctrl-C. Port 0 is any free one."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -135,7 +134,7 @@ def serve(desk: Desk, port: int, announce: Callable[[str], None]) -> None:
     with listener:
         port, token = listener.getsockname()[1], secrets.token_hex(16)
         config = uvicorn.Config(
-            _Guard(_application(desk, token), token, port),
+            _Guard(_application(review, token), token, port),
             log_level="warning",
             lifespan="off",
             ws="none",

@@ -11,10 +11,10 @@ from evalpyramid._records.describe import printable, shorten
 from evalpyramid._records.grades import CheckResult, Label, standing_labels
 from evalpyramid._records.runs import RunRecord, TrialRecord
 from evalpyramid._records.values import fingerprint
-from evalpyramid._review.desk import Desk
 from evalpyramid._review.queue import (
     Answer,
-    Item,
+    QueueItem,
+    Review,
     Reviewers,
     question_for_people,
     to_answer,
@@ -41,7 +41,7 @@ _FORMULA = re.compile(r"'*\s*[=+\-@＝＋－＠]")
 
 
 @dataclass(frozen=True)
-class Filled:
+class AnsweredRow:
     """A row that has an answer."""
 
     place: str
@@ -59,12 +59,12 @@ def _row_id(run: str, trial: TrialRecord, check: CheckResult) -> str:
     )
 
 
-def _rows(desk: Desk) -> Iterator[list[str]]:
+def _rows(review: Review) -> Iterator[list[str]]:
     yield list(COLUMNS)
-    standing = desk.standing()
-    for item in desk.items:
-        trial, check = desk.open(item)
-        own, lines = desk.own(standing[item.trial, item.check]), desk.timeline(trial.evidence)
+    labels = review.labels()
+    for item in review.items:
+        trial, check = review.open(item)
+        own, lines = review.own(labels[item.trial, item.check]), review.timeline(trial.evidence)
         last = next((line for line in reversed(lines) if line.kind == "reply"), None)
         judgement = check.judgement
         given = filter(None, (judgement.reference, judgement.standard) if judgement else ())
@@ -74,7 +74,7 @@ def _rows(desk: Desk) -> Iterator[list[str]]:
             last.text if last else "",
             "\n\n".join(given),
             *((to_answer(own.verdict, check) or "", own.note, own.reviewer) if own else [""] * 3),
-            *(trial.task, str(trial.number), desk.run.id, _row_id(desk.run.id, trial, check)),
+            *(trial.task, str(trial.number), review.run.id, _row_id(review.run.id, trial, check)),
         ]
         yield list(map(_cell, row))
 
@@ -83,12 +83,12 @@ def _cell(text: str) -> str:
     return shorten(re.sub("[\ufffe\uffff]", "\ufffd", printable(text)), _MOST_CHARACTERS)
 
 
-def write_sheet(desk: Desk, path: Path) -> None:
+def write_sheet(review: Review, path: Path) -> None:
     if path.suffix.lower() not in (".csv", ".xlsx"):
         raise Error(f"{path} must end in .csv or .xlsx.")
     if path.exists():
         raise Error(f"{path} exists, and may hold answers. Remove it, or choose another name.")
-    rows = list(_rows(desk))
+    rows = list(_rows(review))
     if path.suffix.lower() == ".xlsx":
         _write_workbook(rows, path)
         return
@@ -130,7 +130,7 @@ def _unescaped(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def add_answers(store: Store, rows: Iterable[Filled]) -> tuple[list[RunRecord], int]:
+def add_answers(store: Store, rows: Iterable[AnsweredRow]) -> tuple[list[RunRecord], int]:
     """All or nothing. Returns the runs that the rows are about, and how many labels were new."""
     runs: dict[str, RunRecord] = {}
     reviewers: dict[str, Reviewers] = {}
@@ -161,7 +161,7 @@ def _content(label: Label) -> tuple[object, ...]:
     return label.trial, label.check, label.asked, label.reviewer, label.verdict, label.note
 
 
-def _label(store: Store, run: RunRecord, row: Filled) -> Label:
+def _label(store: Store, run: RunRecord, row: AnsweredRow) -> Label:
     number = re.fullmatch(r"t(\d{1,18})-\w+", row.id.lower())
     try:
         trial = store.trials.get(int(number[1])) if number else None
@@ -173,7 +173,7 @@ def _label(store: Store, run: RunRecord, row: Filled) -> Label:
             answer = (
                 to_answer("pass" if said else "fail", check) if isinstance(said, bool) else said
             )
-            item = Item(trial.id, check.name)
+            item = QueueItem(trial.id, check.name)
             return to_label(item, check, _unescaped(row.reviewer), answer, _unescaped(row.note))
     raise Error(
         f"{row.place}: run {run.id} has no question with the id {row.id!r}. The id was edited, or "

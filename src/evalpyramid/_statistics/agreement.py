@@ -1,15 +1,18 @@
 """How well one rater's labels agree with another's."""
 
+import random
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import sqrt
+from operator import mul
 from statistics import NormalDist
 
 from evalpyramid._records.runs import Count
 from evalpyramid._statistics.intervals import Interval
 
-_KAPPA_DRAWS = 4_000
+# Tables drawn for kappa's interval. A scale with dozens of steps gets fewer, to stay quick.
+_FEWEST_DRAWS, _MOST_DRAWS, _MOST_CELLS = 400, 20_000, 600_000
 
 
 @dataclass(frozen=True)
@@ -55,18 +58,24 @@ class Confusion:
 
     def kappa_interval(self, confidence: float = 0.95) -> Interval | None:
         """From the Dirichlet posterior of the cells, which leaves room after perfect agreement."""
-        import numpy as np
-
         kappa, labels = self.kappa, self.labels
         if kappa is None:
             return None
-        size, tail = len(labels), (1 - confidence) / 2
-        seen = [self.cells[true, given] + 2 / size**2 for true in labels for given in labels]
-        tables = np.random.default_rng(0).dirichlet(seen, _KAPPA_DRAWS).reshape(-1, size, size)
-        by_chance = (tables.sum(axis=1) * tables.sum(axis=2)).sum(axis=1)
-        kappas = (np.trace(tables, axis1=1, axis2=2) - by_chance) / (1 - by_chance)
-        low, high = np.quantile(kappas, [tail, 1 - tail])
-        return min(float(low), kappa), max(float(high), kappa)
+        size, source = len(labels), random.Random(0)
+        seen = [[self.cells[true, given] + 2 / size**2 for given in labels] for true in labels]
+        kappas = sorted(
+            _kappa([[source.gammavariate(count, 1) for count in row] for row in seen])
+            for _ in range(max(_FEWEST_DRAWS, min(_MOST_DRAWS, _MOST_CELLS // size**2)))
+        )
+        beyond = int(len(kappas) * (1 - confidence) / 2)
+        return min(kappas[beyond], kappa), max(kappas[-1 - beyond], kappa)
+
+
+def _kappa(table: list[list[float]]) -> float:
+    rows, columns = list(map(sum, table)), map(sum, zip(*table, strict=True))
+    total, by_chance = sum(rows), sum(map(mul, rows, columns))
+    agreed = sum(row[index] for index, row in enumerate(table))
+    return float((agreed * total - by_chance) / (total**2 - by_chance))
 
 
 def share(count: Count) -> float | None:

@@ -4,12 +4,11 @@ reaches 1/alpha with a chance of at most alpha (Ville's inequality), whenever on
 Everything here bets that a rate is above a threshold. To bet that it is below, bet on failures.
 """
 
-from collections.abc import Iterable
-from math import asinh, exp, log
+from math import asinh, exp, log, log1p
 from typing import NamedTuple
 
 from evalpyramid._records.runs import Count
-from evalpyramid._statistics.roots import crossing
+from evalpyramid._statistics.numerics import crossing, log_sum
 
 _MOST_AT_RISK = 0.99  # of the wealth, on one trial
 _RESERVE, _BOLD = 0.12, 0.01  # of the starting wealth
@@ -45,13 +44,15 @@ class Bet(NamedTuple):
         return chance * self.gain(True, threshold) + (1 - chance) * self.gain(False, threshold)
 
 
-class Settled(NamedTuple):
+class SettledBet(NamedTuple):
+    """A bet whose trial has ended."""
+
     bet: Bet
     won: bool
     counts: bool  # False inside a round, which is a fair bet only as a whole
 
 
-class Purse:
+class SuiteWealth:
     """One side's wealth, as a logarithm, in three parts.
 
     Most of it follows the bets. A reserve is put into play by halves, so that early losses on a
@@ -61,14 +62,14 @@ class Purse:
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
-        self.bets: list[Settled] = []
+        self.bets: list[SettledBet] = []
         self.wealth = self.peak = _START
         self._bold = log(_BOLD)
         self.gained = 0.0  # by the bets alone
         self._reserve, self._top_up_at = _RESERVE, _FIRST_TOP_UP
         self._top_ups: dict[int, float] = {}
 
-    def settle(self, settled: Settled) -> None:
+    def settle(self, settled: SettledBet) -> None:
         self.bets.append(settled)
         gain = settled.bet.gain(settled.won, self.threshold)
         self.gained += gain
@@ -79,29 +80,38 @@ class Purse:
                 self._reserve /= 2
                 self._top_up_at = 2 * len(self.bets)
                 self._top_ups[len(self.bets) - 1] = log(self._reserve)
-                self.wealth = _log_sum([self.wealth, log(self._reserve)])
+                self.wealth = log_sum([self.wealth, log(self._reserve)])
             self.peak = max(self.peak, self.wealth, self._bold)
 
     def lowest_rate(self, bar: float) -> float:
         """The highest threshold at which these bets would ever have reached `bar`. It is one end
         of a confidence sequence."""
-
-        import numpy as np
-
-        # The arithmetic of `settle`, for all bets at once: the search repeats it many times.
-        stake, weight, centre, mean_centre, lowest = np.array([bet for bet, *_ in self.bets]).T
-        won, counts = np.array([settled[1:] for settled in self.bets], dtype=bool).T
-        readings = mean_centre + weight * (won - centre)
-        top_ups = np.full(len(self.bets), -np.inf)
-        top_ups[list(self._top_ups)] = list(self._top_ups.values())
+        rows = [
+            (
+                bet.stake,
+                bet.lowest,
+                bet.reading(won),
+                bet.weight * won,
+                counts,
+                self._top_ups.get(n),
+            )
+            for n, (bet, won, counts) in enumerate(self.bets)
+        ]
 
         def shortfall(threshold: float) -> float:
-            staked = np.minimum(stake, _MOST_AT_RISK / np.maximum(threshold - lowest, 1e-300))
-            gained = np.log1p(staked * (readings - threshold)).cumsum()
-            put_in = np.logaddexp(_START, np.logaddexp.accumulate(top_ups - gained))
-            bold = log(_BOLD) + np.log(0.5 + 0.5 * weight * won / (threshold or 1e-9)).cumsum()
-            peak = np.maximum(gained + put_in, bold).max(where=counts, initial=_START)
-            return log((1 + bar) / (1 + float(peak)))
+            # The arithmetic of `settle`, without its calls: the search repeats it many times.
+            wealth = peak = _START
+            bold, odds = log(_BOLD), 0.5 / (threshold or 1e-9)
+            for stake, lowest, reading, winnings, counts, top_up in rows:
+                if stake * (threshold - lowest) > _MOST_AT_RISK:
+                    stake = _MOST_AT_RISK / (threshold - lowest)
+                wealth += log1p(stake * (reading - threshold))
+                bold += log(0.5 + winnings * odds)
+                if top_up:
+                    wealth = log_sum([wealth, top_up])
+                if counts and (wealth > peak or bold > peak):
+                    peak = max(wealth, bold)
+            return log((1 + bar) / (1 + peak))
 
         return crossing(shortfall, 0.0, 1.0, 1e-4)
 
@@ -130,7 +140,7 @@ class TaskWealth:
         self._threshold = threshold
         self._shares = [log(share) for _, share in _GUESSES]
         earlier = self._parts(history.passed, history.trials - history.passed, threshold)
-        total = _log_sum(earlier)
+        total = log_sum(earlier)
         self._shares = [
             log((1 - _TRUST) * share + _TRUST * exp(part - total))
             for (_, share), part in zip(_GUESSES, earlier, strict=True)
@@ -138,13 +148,13 @@ class TaskWealth:
 
     def after(self, wins: float, losses: float) -> float:
         """Log wealth."""
-        return _log_sum(self._parts(wins, losses, self._threshold))
+        return log_sum(self._parts(wins, losses, self._threshold))
 
     def lowest_rate(self, wins: int, losses: int, bar: float) -> float:
         """The highest threshold at which the same mixture reaches `bar`."""
 
         def shortfall(threshold: float) -> float:
-            return asinh(bar - _log_sum(self._parts(wins, losses, threshold)))
+            return asinh(bar - log_sum(self._parts(wins, losses, threshold)))
 
         return crossing(shortfall, 1e-12, 1.0, 1e-4) if wins else 0.0
 
@@ -154,8 +164,3 @@ class TaskWealth:
             share + wins * log(1 + way * odds) + losses * log(1 - way)
             for share, (way, _) in zip(self._shares, _GUESSES, strict=True)
         ]
-
-
-def _log_sum(logs: Iterable[float]) -> float:
-    top, *rest = sorted(logs, reverse=True)
-    return top + log(1 + sum(exp(value - top) for value in rest))

@@ -10,14 +10,16 @@ from evalpyramid._records.runs import Count
 from evalpyramid._statistics.intervals import (
     Interval,
     mean_interval,
+    pass_rate,
     score_margin,
     suite_interval,
     within_variance,
 )
-from evalpyramid._statistics.rates import pass_rate
 
 
 class Pair(NamedTuple):
+    """One task's counts in two runs."""
+
     base: Count
     new: Count
 

@@ -1,18 +1,19 @@
-"""Intervals on pass rates that hold with few tasks, few trials and rates near 100%.
+"""Pass rates, and intervals on them that hold with few tasks, few trials and rates near 100%.
 
-They answer one of two questions. *This suite:* the tasks are fixed and only the agent is random.
+The rates are unbiased, and tasks weigh equally, whatever their number of trials. An interval
+answers one of two questions. *This suite:* the tasks are fixed and only the agent is random.
 *Tasks like these:* the tasks are a sample too. Counts must not be empty, and every task needs at
 least k trials.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from math import fsum, hypot, log, sqrt
+from math import fsum, hypot, log, perm, sqrt
 from statistics import NormalDist
 from typing import NamedTuple, TypeAlias
 
 from evalpyramid._records.runs import Count
-from evalpyramid._statistics.rates import all_pass, failures, pass_hat_k
+from evalpyramid._statistics.numerics import beta_quantile
 
 Interval: TypeAlias = tuple[float, float]
 
@@ -157,30 +158,41 @@ def _lowest_mean(clusters: Sequence[Cluster], tail: float) -> float:
     padded = [*clusters, Cluster(0.0, largest)]
     total = sum(tasks for _, tasks in padded)
     if all(mean == top for mean, _ in clusters):
-        return top * _beta_quantile(total / largest - 1, 1, tail)
+        return top * beta_quantile(total / largest - 1, 1, tail)
     centre = fsum(mean / top * tasks for mean, tasks in padded) / total
     spread = fsum(((mean / top - centre) * tasks / total) ** 2 for mean, tasks in padded)
     size = centre * (1 - centre) / (spread * len(padded) / (len(padded) + 1)) - 1
-    return top * _beta_quantile(centre * size, (1 - centre) * size, tail)
+    return top * beta_quantile(centre * size, (1 - centre) * size, tail)
 
 
 def _exact(passed: float, trials: float, tail: float) -> Interval:
     failed = trials - passed
-    return _beta_quantile(passed, failed + 1, tail), 1 - _beta_quantile(failed, passed + 1, tail)
-
-
-def _beta_quantile(a: float, b: float, share: float) -> float:
-    # The closed forms spare a run in which everything passed the import of scipy.
-    if a <= 0:
-        return 0.0
-    if b == 1:
-        return float(share ** (1 / a))
-    if a == 1:
-        return 1 - float((1 - share) ** (1 / b))
-    from scipy.special import betaincinv
-
-    return float(betaincinv(a, b, share))
+    return beta_quantile(passed, failed + 1, tail), 1 - beta_quantile(failed, passed + 1, tail)
 
 
 def _mirror(interval: Interval) -> Interval:
     return 1 - interval[1], 1 - interval[0]
+
+
+def pass_rate(counts: Iterable[Count]) -> float:
+    return pass_hat_k(counts, 1)
+
+
+def pass_hat_k(counts: Iterable[Count], k: int) -> float:
+    """The chance that k trials of a task all pass. Every task needs at least k trials."""
+    alike = Counter(counts)
+    return fsum(all_pass(count, k) * tasks for count, tasks in alike.items()) / alike.total()
+
+
+def pass_at_k(counts: Iterable[Count], k: int) -> float:
+    """The chance that at least one of k trials of a task passes."""
+    return pass_rate(counts) if k == 1 else 1 - pass_hat_k(map(failures, counts), k)
+
+
+def all_pass(count: Count, k: int) -> float:
+    """One task's pass^k: the share of the sets of k trials that hold no failure."""
+    return perm(count.passed, k) / perm(count.trials, k)
+
+
+def failures(count: Count) -> Count:
+    return Count(count.trials - count.passed, count.trials)

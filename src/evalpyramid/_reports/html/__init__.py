@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from evalpyramid._gate.coverage import coverage, stored_audit
-from evalpyramid._gate.figures import CheckFigures
-from evalpyramid._gate.results import Results
+from evalpyramid._gate.results import CheckFigures, Results, by_variant, by_variation, divergent
 from evalpyramid._gate.summary import Summary
-from evalpyramid._gate.variants import by_variant, by_variation, divergent
 from evalpyramid._records.describe import distinct_names
 from evalpyramid._records.grades import GRADERS
 from evalpyramid._reports.comparison import what_changed

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
-from evalpyramid._gate.figures import CheckFigures, ErrorFigures
-from evalpyramid._gate.results import Results
+from evalpyramid._gate.results import CheckFigures, ErrorFigures, Results
 from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._records.describe import counted, duration, shorten
 from evalpyramid._records.grades import GRADERS, Grader, Verdict

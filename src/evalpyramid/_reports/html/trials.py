@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice, zip_longest
 from typing import TextIO
 
-from evalpyramid._gate.calibration_records import JudgeStanding
-from evalpyramid._gate.figures import CheckFigures, TaskFigures
-from evalpyramid._gate.results import Results
+from evalpyramid._gate.judges import JudgeStanding
+from evalpyramid._gate.results import CheckFigures, Results, TaskFigures
 from evalpyramid._records.describe import dollars, duration, percent
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import CheckResult, Label, Verdict, standing_labels

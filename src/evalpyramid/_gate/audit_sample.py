@@ -2,15 +2,20 @@
 
 The run fixes an order of its judged trials, and the sample is always the start of that order. So a
 label counts by where its trial stands, whyever it was given, and skipping a trial ends the sample.
+
+The judge only sorts the trials into strata. People's labels say what share of each stratum truly
+passed, so the estimate holds however bad the judge is; a better judge makes it more precise.
 """
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Literal
+from math import fsum, hypot, sqrt
+from statistics import NormalDist
+from typing import Literal, NamedTuple
 
 from evalpyramid._records.grades import (
     CheckResult,
@@ -21,7 +26,7 @@ from evalpyramid._records.grades import (
     standing_labels,
 )
 from evalpyramid._records.runs import RunRecord
-from evalpyramid._statistics.correction import Estimate, Stratum, corrected_rate
+from evalpyramid._statistics.intervals import Interval
 from evalpyramid._store.store import Store
 
 # The sample counts in rounds that double, so that stopping at a lucky label gains little.
@@ -45,8 +50,8 @@ class OwnGrade:
 
 
 @dataclass
-class Member:
-    """A judged trial."""
+class JudgedTrial:
+    """A trial that the sample may hold."""
 
     id: int
     own: OwnGrade
@@ -67,24 +72,35 @@ class Member:
         return outcome if outcome in ("passed", "failed") else "unsure"
 
 
+class CorrectedRate(NamedTuple):
+    """The pass rate that people would have found on these very trials."""
+
+    rate: float
+    interval: Interval
+
+
 @dataclass
 class AuditSample:
-    deciding: list[Member] = field(default_factory=list)  # their outcome hinges on a judge
-    advised: list[Member] = field(default_factory=list)  # others, with an advisory judged check
+    """A run's judged trials, in the order in which people are to label them."""
+
+    deciding: list[JudgedTrial] = field(default_factory=list)  # their outcome hinges on a judge
+    advised: list[JudgedTrial] = field(
+        default_factory=list
+    )  # others, with an advisory judged check
     settled: float = 0.0  # the part of the pass rate that no judge had a say in
 
-    def drawn(self, size: int) -> list[Member]:
+    def drawn(self, size: int) -> list[JudgedTrial]:
         """The trials to label for a sample of `size`, or of the next whole round."""
         whole = next(end for end in _rounds() if end >= size) if size else 0
         return [*self.deciding[:whole], *self.advised[:whole]]
 
     @cached_property
-    def answered(self) -> list[Member]:
+    def answered(self) -> list[JudgedTrial]:
         return _answered(self.deciding)
 
     def random_trials(self) -> set[int]:
         """The ids of the trials whose labels are a random sample."""
-        return {member.id for member in (*self.answered, *_answered(self.advised))}
+        return {trial.id for trial in (*self.answered, *_answered(self.advised))}
 
     @property
     def counted(self) -> int:
@@ -98,11 +114,11 @@ class AuditSample:
     def next_round(self) -> int:
         return min(next(end for end in _rounds() if end > self.counted), len(self.deciding))
 
-    def estimate(self, confidence: float) -> Estimate:
-        sizes = Counter((member.weight, member.own.judge_passed) for member in self.deciding)
+    def estimate(self, confidence: float) -> CorrectedRate:
+        sizes = Counter((trial.weight, trial.own.judge_passed) for trial in self.deciding)
         strata = {key: Stratum(*key, trials) for key, trials in sizes.items()}
-        for member in self.deciding[: self.counted]:
-            stratum, said = strata[member.weight, member.own.judge_passed], member.people_say
+        for trial in self.deciding[: self.counted]:
+            stratum, said = strata[trial.weight, trial.own.judge_passed], trial.people_say
             stratum.passed += said == "passed"
             stratum.failed += said == "failed"
             stratum.unsure += said == "unsure"
@@ -113,12 +129,12 @@ def _rounds() -> Iterator[int]:
     return (FIRST_ROUND * 2**doubling for doubling in range(64))
 
 
-def _lot(name: str) -> int:
+def _random_number(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:6])
 
 
-def _answered(members: list[Member]) -> list[Member]:
-    return list(takewhile(lambda member: member.people_say, members))
+def _answered(trials: list[JudgedTrial]) -> list[JudgedTrial]:
+    return list(takewhile(lambda trial: trial.people_say, trials))
 
 
 def read_sample(store: Store, run: RunRecord) -> AuditSample:
@@ -134,16 +150,88 @@ def read_sample(store: Store, run: RunRecord) -> AuditSample:
             continue
         weight = 1 / (len(planned) * planned[entry.task])
         # A trial that weighs more comes up sooner. Among equals the order is uniform.
-        draw = _lot(f"{run.id} {entry.task} {entry.number}") / weight
+        draw = _random_number(f"{run.id} {entry.task} {entry.number}") / weight
         if id(grade) not in examined:
             examined[id(grade)] = OwnGrade(grade)
-        member = Member(entry.id, examined[id(grade)], labels.get(entry.id, []), weight, draw)
-        if member.own.hinges_on_a_judge:
-            sample.deciding.append(member)
+        trial = JudgedTrial(entry.id, examined[id(grade)], labels.get(entry.id, []), weight, draw)
+        if trial.own.hinges_on_a_judge:
+            sample.deciding.append(trial)
             continue
         sample.settled += weight * (entry.outcome == "passed")
-        if any(not check.mandatory for check in member.own.judged):
-            sample.advised.append(member)
-    for members in (sample.deciding, sample.advised):
-        members.sort(key=lambda member: member.draw)
+        if any(not check.mandatory for check in trial.own.judged):
+            sample.advised.append(trial)
+    for trials in (sample.deciding, sample.advised):
+        trials.sort(key=lambda trial: trial.draw)
     return sample
+
+
+@dataclass
+class Stratum:
+    """Trials of equal weight that the judge treated alike."""
+
+    weight: float  # of each trial, in the suite's rate
+    judge_passed: bool
+    trials: int = 0
+    # What people said of those in the sample.
+    passed: int = 0
+    failed: int = 0
+    unsure: int = 0
+
+    @property
+    def labelled(self) -> int:
+        return self.passed + self.failed + self.unsure
+
+
+def corrected_rate(
+    strata: Iterable[Stratum], *, settled: float = 0.0, confidence: float = 0.95
+) -> CorrectedRate:
+    """For these very trials, so the interval closes once people have labelled them all.
+
+    `settled` is the part of the rate that no judge had a say in. An unsure label does not pass,
+    except in the upper end.
+    """
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    rate = lowest = highest = settled
+    below, above = [], []
+    for stratum in strata:
+        labelled, rest = stratum.labelled, stratum.trials - stratum.labelled
+        whole = stratum.weight * stratum.trials
+        if not labelled:  # anything is possible here
+            rate += whole * stratum.judge_passed
+            highest += whole
+            continue
+        least, most = stratum.passed / labelled, 1 - stratum.failed / labelled
+        rate += whole * least
+        lowest += whole * least
+        highest += whole * most
+        if rest:  # only the rest is uncertain: by the sample's luck, and by its own
+            size = 1 / (1 / labelled + 1 / rest)
+            below.append(stratum.weight * rest * _room_below(least, size, z))
+            above.append(stratum.weight * rest * _room_below(1 - most, size, z))
+    return CorrectedRate(
+        _clip(rate), (_clip(lowest - hypot(*below)), _clip(highest + hypot(*above)))
+    )
+
+
+def for_the_suite(
+    estimate: CorrectedRate, trials: Iterable[int], confidence: float = 0.95
+) -> Interval:
+    """Widen the interval by the agent's own randomness. `trials` has a count for each task."""
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    counts = list(trials)
+    size = len(counts) ** 2 / fsum(1 / count for count in counts)
+    rate, (low, high) = estimate
+    below = hypot(rate - low, _room_below(rate, size, z))
+    above = hypot(high - rate, _room_below(1 - rate, size, z))
+    return _clip(rate - below), _clip(rate + above)
+
+
+def _room_below(rate: float, size: float, z: float) -> float:
+    """From a rate down to Agresti and Coull's bound, which holds near 0 and 1 too."""
+    padded = size + z * z
+    centre = (rate * size + z * z / 2) / padded
+    return rate - max(0.0, centre - z * sqrt(centre * (1 - centre) / padded))
+
+
+def _clip(rate: float) -> float:
+    return min(1.0, max(0.0, round(rate, 12)))

@@ -1,4 +1,4 @@
-"""The evidence of a sequential run, fed in launch order. Planning and replay both keep one."""
+"""What a sequential run has shown so far. Planning and replay feed the same claims."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,11 @@ from typing import Literal, NamedTuple, TypeAlias
 from evalpyramid._records.grades import Outcome
 from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
 from evalpyramid._records.values import Json
-from evalpyramid._statistics.betting import Bet, Purse, Settled, TaskWealth, surprise
-from evalpyramid._statistics.intervals import Interval
-from evalpyramid._statistics.rates import failures
-from evalpyramid._statistics.roots import crossing
+from evalpyramid._statistics.betting import Bet, SettledBet, SuiteWealth, TaskWealth, surprise
+from evalpyramid._statistics.intervals import Interval, failures
+from evalpyramid._statistics.numerics import crossing
 
-Finding: TypeAlias = Literal["above", "below"] | None
+Side: TypeAlias = Literal["above", "below"] | None  # of a threshold, once it is shown
 
 NO_TRIALS = Count(0, 0)
 _FIRST_LOOK = 8
@@ -29,7 +28,7 @@ class Round(NamedTuple):
     bar: float
 
 
-class Wager(NamedTuple):
+class Bets(NamedTuple):
     """What was staked on one trial. A trial without one does not feed the suite's test."""
 
     above: Bet
@@ -40,7 +39,7 @@ class Wager(NamedTuple):
         return {name: list(part) for name, part in self._asdict().items() if part}
 
     @classmethod
-    def of(cls, launch: Launch) -> "Wager | None":
+    def of(cls, launch: Launch) -> "Bets | None":
         draw = launch.draw
         if not draw or "above" not in draw:
             return None
@@ -87,35 +86,35 @@ class Demands:
 
 
 class SuiteClaim:
-    """Whether the suite's rate is above the threshold or below it. The first finding stands."""
+    """Whether the suite's rate is above the threshold or below it. The first side shown stays."""
 
     def __init__(self, threshold: float, demands: Demands) -> None:
         self.threshold = threshold
-        self.finding: Finding = None
-        self.above, self.below = Purse(threshold), Purse(1 - threshold)
+        self.side: Side = None
+        self.above, self.below = SuiteWealth(threshold), SuiteWealth(1 - threshold)
         tasks = len(demands.least_trials)
         # A round is in random order, so its first n trials are a fair sample for n fixed ahead.
         self._look_at = {n for n in (_FIRST_LOOK << i for i in range(20)) if n < tasks}
         self._looks: list[Count] = []
         self._look_bar = -log(demands.block_risk * _LOOKS_SHARE / max(1, len(self._look_at)))
         self.bar_above = -log(demands.ship_risk)
-        self.bar_below = -log(demands.block_risk * (1 - _LOOKS_SHARE * bool(self._look_at)))
+        self.bar_below = -log(demands.block_risk * (1 - _LOOKS_SHARE if self._look_at else 1))
 
-    def add(self, wager: Wager, passed: bool, failed: bool) -> None:
+    def add(self, bets: Bets, passed: bool, failed: bool) -> None:
         """A pending trial has done neither, and so loses both bets."""
         fed = len(self.above.bets) + 1
-        counts = wager.round is None or fed == wager.round.size
-        self.above.settle(Settled(wager.above, passed, counts))
-        self.below.settle(Settled(wager.below, failed, counts))
-        if wager.round and fed in self._look_at:
+        counts = bets.round is None or fed == bets.round.size
+        self.above.settle(SettledBet(bets.above, passed, counts))
+        self.below.settle(SettledBet(bets.below, failed, counts))
+        if bets.round and fed in self._look_at:
             self._looks.append(Count(sum(bet.won for bet in self.below.bets), fed))
             if self._look_shortfall(1 - self.threshold) <= 0:
-                self.finding = self.finding or "below"
-        if not self.finding:
+                self.side = self.side or "below"
+        if not self.side:
             if self.below.peak >= self.bar_below:
-                self.finding = "below"
+                self.side = "below"
             elif self.above.peak >= self.bar_above:
-                self.finding = "above"
+                self.side = "above"
 
     def next_look_blocks(self, failure_rate: float, launched: int) -> bool:
         """Whether a look that waits only for trials in flight would block at this rate."""
@@ -131,11 +130,11 @@ class SuiteClaim:
         low = self.above.lowest_rate(self.bar_above)
         failing = self.below.lowest_rate(self.bar_below)
         high = 1 - max(failing, crossing(self._look_shortfall, 0.0, 1.0, 1e-4))
-        # The ends are found numerically, and must not contradict the finding.
-        if self.finding == "above":
+        # The ends are found numerically, and must not contradict the side that was shown.
+        if self.side == "above":
             low = max(low, self.threshold)
             return low, max(low, high)
-        high = min(high, self.threshold) if self.finding else high
+        high = min(high, self.threshold) if self.side else high
         return min(low, high), high
 
     def _look_shortfall(self, failure_rate: float) -> float:
@@ -148,12 +147,12 @@ class TaskClaim:
 
     def __init__(self, threshold: float, demands: Demands, history: Count) -> None:
         self.threshold = threshold
-        self.finding: Finding = None
+        self.side: Side = None
         self._above = TaskWealth(threshold, history)
         self._below = TaskWealth(1 - threshold, failures(history))
         self._bar_above, self._bar_below = -log(demands.ship_risk), -log(demands.block_risk)
 
-    def finding_at(self, passed: float, failed: float, trials: float) -> Finding:
+    def side_at(self, passed: float, failed: float, trials: float) -> Side:
         if self._below.after(failed, trials - failed) >= self._bar_below:
             return "below"
         return "above" if self._above.after(passed, trials - passed) >= self._bar_above else None
@@ -163,15 +162,17 @@ class TaskClaim:
     ) -> Interval:
         low = self._above.lowest_rate(passed, trials - passed, bars[0])
         high = 1 - self._below.lowest_rate(failed, trials - failed, bars[1])
-        # Trials that were under way may have moved the rate since the finding, which still holds.
-        if self.finding == "above" and bars[0] <= self._bar_above:
+        # A side that was shown still holds, though trials under way may have moved the rate since.
+        if self.side == "above" and bars[0] <= self._bar_above:
             return max(low, self.threshold), max(high, self.threshold)
-        if self.finding == "below" and bars[1] <= self._bar_below:
+        if self.side == "below" and bars[1] <= self._bar_below:
             return min(low, self.threshold), min(high, self.threshold)
         return low, high
 
 
-class Ledger:
+class Claims:
+    """Every claim of a run. Trials count in launch order, since failures often finish last."""
+
     def __init__(self, demands: Demands, history: Mapping[str, Count]) -> None:
         self.demands = demands
         self.suite = None if demands.suite is None else SuiteClaim(demands.suite, demands)
@@ -184,19 +185,17 @@ class Ledger:
         self.failed: Counter[str] = Counter()
         self.blocked = False
 
-    def add(self, task: str, wager: Wager | None, outcome: Outcome) -> None:
+    def add(self, task: str, bets: Bets | None, outcome: Outcome) -> None:
         passed, failed = outcome == "passed", outcome in ("failed", "errored")
         self.trials[task] += 1
         self.passed[task] += passed
         self.failed[task] += failed
-        if self.suite and wager:
-            self.suite.add(wager, passed, failed)
-            self.blocked |= self.suite.finding == "below"
-        if (claim := self.tasks.get(task)) and not claim.finding:
-            claim.finding = claim.finding_at(
-                self.passed[task], self.failed[task], self.trials[task]
-            )
-            self.blocked |= claim.finding == "below"
+        if self.suite and bets:
+            self.suite.add(bets, passed, failed)
+            self.blocked |= self.suite.side == "below"
+        if (claim := self.tasks.get(task)) and not claim.side:
+            claim.side = claim.side_at(self.passed[task], self.failed[task], self.trials[task])
+            self.blocked |= claim.side == "below"
         self.blocked |= failed and task in self.demands.flawless
 
     def task_interval(self, task: str, ship_risk: float, block_risk: float) -> Interval:

@@ -1,0 +1,180 @@
+"""How far a run's judges can be trusted: their calibrations, and the corrected pass rate."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from evalpyramid._gate.audit_sample import for_the_suite, read_sample
+from evalpyramid._gate.results import CheckFigures, Results
+from evalpyramid._records.describe import counted, percent
+from evalpyramid._records.runs import Count
+from evalpyramid._records.values import Json
+from evalpyramid._statistics.intervals import Interval
+from evalpyramid._store.store import Store
+
+FEWEST_LABELS = 20  # that a gate accepts as a calibration
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What is kept of a study of one judge on one question."""
+
+    instrument: str
+    question: str
+    check: str | None  # its name, if the labels came from a run
+    judge: str
+    source: str  # a file's name, or "review labels"
+    created: str
+    n: int
+    agreed: int
+    kappa: float | None
+    tpr: float | None
+    tnr: float | None
+    disputed: int = 0  # of the n, those that were not drawn at random
+
+    @property
+    def count(self) -> Count:
+        return Count(self.agreed, self.n)
+
+    @property
+    def agreement(self) -> float:
+        return self.agreed / self.n
+
+    def save(self, store: Store) -> None:
+        store.calibrations.put(self.instrument, asdict(self))
+
+
+@dataclass(frozen=True)
+class JudgeStanding:
+    """Whether a judged check has a calibration that still applies."""
+
+    check: CheckFigures
+    state: Literal["calibrated", "stale", "not calibrated"]
+    calibration: Calibration | None = None  # if stale, the one that no longer applies
+
+    def describe(self) -> str:
+        known = self.calibration
+        if known is None:
+            return "not calibrated"
+        if self.state == "stale":
+            if known.judge != self.check.judge:
+                return f"stale: calibrated for {known.judge}"
+            return "stale: the question or the judge changed since its calibration"
+        parts = [
+            f"{percent(known.agreement)} agreement on {counted(known.n, 'label')}",
+            "" if known.kappa is None else f"kappa {known.kappa:.2f}",
+            f"{known.disputed:,} of them disputed cases" if known.disputed else "",
+            "none of them a failure" if known.tnr is None else "",
+        ]
+        return f"calibrated: {', '.join(filter(None, parts))}"
+
+    def to_json(self) -> Json:
+        known = self.calibration
+        return {
+            "check": self.check.title,
+            "judge": self.check.judge,
+            "standing": self.state,
+            "calibration": known and asdict(known) | {"agreement": known.agreement},
+        }
+
+
+def read_standings(store: Store, checks: list[CheckFigures]) -> list[JudgeStanding]:
+    kept = [Calibration(**data) for data in store.calibrations.all().values()]
+    return [_standing(store, check, kept[::-1]) for check in checks]
+
+
+def _standing(store: Store, check: CheckFigures, kept: list[Calibration]) -> JudgeStanding:
+    if current := next((one for one in kept if one.instrument == check.instrument), None):
+        return JudgeStanding(check, "calibrated", current)
+    question = _question(store, check) if kept else None
+    stale = next((one for one in kept if question == one.question or check.name == one.check), None)
+    return JudgeStanding(check, "stale" if stale else "not calibrated", stale)
+
+
+def _question(store: Store, check: CheckFigures) -> str | None:
+    for example in check.examples.values():
+        grade = store.trials.get(example).grade
+        for result in grade.checks if grade else []:
+            if result.name == check.name and result.judgement:
+                return result.judgement.question
+    return None
+
+
+@dataclass(frozen=True)
+class Correction:
+    """The pass rate that people would have found."""
+
+    pass_rate: float
+    interval: Interval  # for this suite: the labels' uncertainty and the agent's randomness
+    interval_of_labels: Interval  # for these very trials: the labels' uncertainty alone
+    labelled: int  # trials of the random audit sample
+    judged: int  # trials whose outcome hinges on a judge
+
+    def describe(self) -> str:
+        return (
+            f"{with_interval(self.pass_rate, self.interval)}, from people's labels on "
+            f"{self.labelled:,} of {counted(self.judged, 'judged trial')}"
+        )
+
+
+@dataclass
+class JudgeAssessment:
+    """What is known about the judges of one run."""
+
+    standings: list[JudgeStanding] = field(default_factory=list)  # one for each judged check
+    corrected: Correction | None = None
+    uncorrected: str | None = None  # why `corrected` is None, if a mandatory check was judged
+    decisive: bool = False  # some trial's outcome may hinge on a judge
+    next_round: int = 0  # the size of the audit sample that would narrow `corrected`
+
+    def standing(self, check: CheckFigures) -> JudgeStanding | None:
+        """None for a check that no judge was asked."""
+        return next((one for one in self.standings if one.check is check), None)
+
+    def to_json(self) -> Json:
+        return {
+            "checks": [standing.to_json() for standing in self.standings],
+            "corrected": self.corrected and asdict(self.corrected),
+            "uncorrected": self.uncorrected,
+        }
+
+
+def assess_judges(store: Store, results: Results) -> JudgeAssessment:
+    judged = [check for check in results.checks if check.grader == "judge" and check.instrument]
+    if not judged:
+        return JudgeAssessment()
+    assessment = JudgeAssessment(read_standings(store, judged))
+    if any(check.mandatory for check in judged):
+        _correct(assessment, store, results)
+    return assessment
+
+
+def _correct(assessment: JudgeAssessment, store: Store, results: Results) -> None:
+    run, policy = results.run, results.policy
+    assessment.decisive = True
+    if run.sequential:
+        assessment.uncorrected = (
+            "A sequential run chooses its trials by the judge's verdicts, so its rate cannot be "
+            "corrected. Run a fixed number of trials."
+        )
+    elif not policy.correct_for_judges and not store.labels.of_run(run.id):
+        assessment.uncorrected = f"No trial has been labelled: evalpyramid review {run.id}"
+    elif not (sample := read_sample(store, run)).deciding:
+        assessment.uncorrected = "No trial's outcome hinges on a judge."
+        assessment.decisive = False
+    elif not sample.counted:
+        assessment.uncorrected = (
+            f"People have answered for the first {len(sample.answered):,} of the "
+            f"{sample.next_round:,} trials of the random audit sample: evalpyramid review {run.id}"
+        )
+    else:
+        estimate = sample.estimate(results.confidence)
+        wider = for_the_suite(estimate, (c.trials for c in results.counts), results.confidence)
+        assessment.corrected = Correction(
+            estimate.rate, wider, estimate.interval, sample.counted, len(sample.deciding)
+        )
+        assessment.next_round = sample.next_round
+
+
+def with_interval(rate: float, interval: Interval) -> str:
+    low, high = interval
+    return percent(rate) + (f" ({percent(low)} to {percent(high)})" if low < high else "")

@@ -1,0 +1,286 @@
+"""The gate's rules. Each reads the facts of a run and gives reasons; `RULES` lists them all."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from evalpyramid._gate.baseline import Baseline
+from evalpyramid._gate.comparison import (
+    LIMIT_OPTIONS,
+    Comparison,
+    Figure,
+    must_show_margin,
+    no_shared_task,
+    points,
+    spending_limits,
+)
+from evalpyramid._gate.coverage import tool_callers, tool_namers
+from evalpyramid._gate.decision import MOST_NAMED, Reason, name_some, worst
+from evalpyramid._gate.judges import FEWEST_LABELS, JudgeAssessment, JudgeStanding, with_interval
+from evalpyramid._gate.results import Results, shortfall
+from evalpyramid._records.describe import counted, percent, shorten
+from evalpyramid._records.runs import Count, Policy
+from evalpyramid._statistics.intervals import Interval, binomial_interval, pass_rate
+from evalpyramid._store.store import Store
+
+
+@dataclass(frozen=True)
+class Facts:
+    """All that a rule may read."""
+
+    store: Store
+    results: Results
+    judges: JudgeAssessment
+    comparison: Comparison | None  # None without a baseline, or if it shares no task with the run
+
+
+def _pass_rates(facts: Facts) -> list[Reason]:
+    results, policy = facts.results, facts.results.policy
+    if policy.correct_for_judges and facts.judges.decisive and policy.min_pass_rate is not None:
+        # The corrected rate is held to the suite's threshold, so the observed one must not be.
+        results = replace(results, policy=replace(policy, min_pass_rate=0.0))
+    if tested := results.tested:
+        return [Reason(tested.decision, text) for text in tested.reasons]
+    return [*_task_rates(results), *_suite_rate(results)]
+
+
+def _task_rates(results: Results) -> Iterator[Reason]:
+    bound = [
+        (task, required)
+        for task in sorted(results.tasks, key=lambda task: not task.record.critical)
+        if (required := results.policy.required_of(task.record)) is not None
+    ]
+    missed = [
+        f"{task.record.name} {shortfall(task, need)}" for task, need in bound if task.misses(need)
+    ]
+    yield from (Reason("block", why) for why in name_some(missed, "tasks missed their pass rates"))
+    critical = [task for task, _ in bound if task.record.critical]
+    if len(bound) > len(critical):
+        perfect = all(not task.outcomes.lost for task in results.tasks)
+        met = f"{counted(len(bound), 'task')} met the pass rate required of each."
+        yield Reason("ship", "Every trial passed." if perfect else met)
+    elif critical:
+        trials = sum(task.outcomes.planned for task in critical)
+        yield Reason("ship", f"Every critical trial passed ({trials:,} of {trials:,}).")
+
+
+def _suite_rate(results: Results) -> Iterator[Reason]:
+    required, rate = results.policy.min_pass_rate, results.pass_rate
+    if not required or rate is None:
+        return
+    outcomes = [task.outcomes for task in results.tasks if task.outcomes.planned]
+    at_best = pass_rate([Count(one.planned - one.lost, one.planned) for one in outcomes])
+    if at_best < required - 1e-9:
+        said = f"is {percent(rate)}" if at_best == rate else f"can reach only {percent(at_best)}"
+        yield Reason("block", f"The pass rate {said}, and {percent(required)} is required.")
+    else:
+        yield Reason("ship", f"The pass rate is {percent(rate)}; {percent(required)} is required.")
+
+
+def _failed_tests(facts: Facts) -> Iterator[Reason]:
+    texts = [
+        f"{problem.node} failed: {shorten(problem.message.partition(chr(10))[0], 200)}"
+        for problem in facts.results.grading.problems
+    ]
+    return (Reason("block", text) for text in name_some(texts, "tests failed"))
+
+
+def _unfinished(facts: Facts) -> Iterator[Reason]:
+    results = facts.results
+    grading, run = results.grading, results.run
+    awaiting = sum(task.awaiting_people for task in results.tasks)
+    unrun = results.outcomes.pending - awaiting
+    resume = f"To go on: pytest --eval-resume {run.id}"
+    if run.origin == "import":
+        resume = f"To grade them, write a task with recorded={run.name or run.id!r}."
+    if grading.stopped:
+        yield Reason("undecided", f"The run stopped early. {grading.stopped}")
+    if not grading.finished:
+        yield Reason("undecided", "The run has not finished: it is under way, or it was killed.")
+    if unrun:
+        yield Reason("undecided", f"No result yet for {counted(unrun, 'trial')}. {resume}")
+    elif grading.stopped or not grading.finished:
+        yield Reason("undecided", resume)
+    if awaiting:
+        text = f"A person has yet to answer for {counted(awaiting, 'trial')}"
+        yield Reason("undecided", f"{text}: evalpyramid review {run.id}")
+    if not results.tasks:
+        yield Reason("undecided", "No task was run.")
+
+
+def _caveats(facts: Facts) -> Iterator[Reason]:
+    results = facts.results
+    if results.run.partial:
+        yield Reason(None, f"Only part of the suite was selected: {results.run.partial}.")
+    if results.reused:
+        yield Reason(
+            None,
+            f"{results.reused:,} of {results.outcomes.planned:,} trials were reused, not rerun.",
+        )
+    left_out = [c for c in results.checks if c.mandatory and c.verdicts["left out"] == c.total]
+    if left_out:
+        names = shorten(", ".join(repr(check.title) for check in left_out), 200)
+        yield Reason(
+            None, f"{counted(len(left_out), 'mandatory check')} left out, and not passed: {names}."
+        )
+
+
+def _judge_agreement(facts: Facts) -> Iterator[Reason]:
+    for standing in facts.judges.standings:
+        if standing.check.mandatory:
+            yield from _agreement(standing, facts.results.policy)
+
+
+def _agreement(standing: JudgeStanding, policy: Policy) -> Iterator[Reason]:
+    required, known = policy.min_judge_agreement, standing.calibration
+    if required is None:
+        return
+    who = f"The judge of {shorten(standing.check.title, 80)!r}"
+    fix = "Label trials with `evalpyramid review`, then run `evalpyramid calibrate`."
+    if known is None or standing.state == "stale":
+        yield Reason("undecided", f"{who} is {standing.describe()}. {fix}")
+        return
+    if known.n < FEWEST_LABELS:
+        has = f"is calibrated on {counted(known.n, 'label')}, and {FEWEST_LABELS} are needed"
+        yield Reason("undecided", f"{who} {has}. {fix}")
+        return
+    low = high = known.agreement
+    shown = percent(known.agreement)
+    if policy.confidence:
+        low, high = binomial_interval(known.count, confidence=policy.confidence)
+        shown = with_interval(known.agreement, (low, high))
+    disputed = f", {known.disputed:,} of them disputed cases" if known.disputed else ""
+    text = (
+        f"{who} agrees with people on {shown} of {known.n:,} labels{disputed}; "
+        f"{percent(required)} is required."
+    )
+    yield _hold((low, high), required, text, fix)
+
+
+def _hold(interval: Interval, required: float, text: str, fix: str) -> Reason:
+    if interval[0] >= required - 1e-9:
+        return Reason("ship", text)
+    if interval[1] < required - 1e-9:
+        return Reason("block", text)
+    return Reason("undecided", f"{text} {fix}")
+
+
+def _corrected_rate(facts: Facts) -> Iterator[Reason]:
+    results, judges = facts.results, facts.judges
+    required, corrected = results.policy.min_pass_rate, judges.corrected
+    if not (results.policy.correct_for_judges and judges.decisive):
+        return
+    if required is None:
+        yield Reason("undecided", "A corrected pass rate needs a threshold. Set min_pass_rate.")
+        return
+    if corrected is None:
+        yield Reason("undecided", f"There is no corrected pass rate. {judges.uncorrected}")
+        return
+    # Without a confidence the gate reads these very trials, as it does an observed rate.
+    low, high = corrected.interval if results.policy.confidence else corrected.interval_of_labels
+    if results.outcomes.pending:  # those may yet pass, so they are no ground for a block
+        high = 1.0
+    text = (
+        "Corrected for the judge's errors, the pass rate is "
+        f"{with_interval(corrected.pass_rate, (low, high))}; {percent(required)} is required."
+    )
+    fix = "More trials, or answers where people were unsure, would settle it."
+    if corrected.labelled < corrected.judged:
+        fix = f"Label more: evalpyramid review {results.run.id} --sample {judges.next_round}"
+    yield _hold((low, high), required, text, fix)
+
+
+def _tool_coverage(facts: Facts) -> list[Reason]:
+    """A tool has a task if one calls it, or has a mandatory check that names it."""
+    results = facts.results
+    if not results.policy.require_tool_coverage:
+        return []
+    callers, namers = tool_callers(facts.store, results), tool_namers(results)
+    if not callers:
+        return [Reason("undecided", "Every tool must have a task, but the run recorded no tools.")]
+    lacking = [name for name, tasks in callers.items() if not tasks and not namers[name]]
+    if not lacking:
+        return [Reason("ship", f"Every tool has a task ({len(callers):,} of {len(callers):,}).")]
+    text = (
+        f"Every tool must have a task, and no task calls or checks {counted(len(lacking), 'tool')}"
+        f": {shorten(', '.join(lacking), 300)}."
+    )
+    if results.run.partial or results.outcomes.pending:
+        return [Reason("undecided", f"{text} A task that has not run may do so.")]
+    return [Reason("block", f"{text} Add a task for each.")]
+
+
+def _baseline(facts: Facts) -> list[Reason]:
+    """No shown drop beyond the margin, and no spending over a limit."""
+    policy, comparison = facts.results.policy, facts.comparison
+    if not policy.baseline:
+        return []
+    if comparison is None:
+        tasks = [task.record.id for task in facts.results.tasks if task.outcomes.planned]
+        return [Reason("undecided", no_shared_task(Baseline.from_json(policy.baseline), tasks))]
+    reasons = [_against_baseline(comparison, policy)]
+    reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
+    # The rule is about the suite, but a ship must not hide a task that broke.
+    reasons += [
+        Reason("ship", f"Still, {change.task} is {change.movement}, beyond chance.")
+        for change in comparison.tasks[:MOST_NAMED]
+        if change.confirmed and change.movement not in ("fixed", "better")
+    ]
+    return [reason for reason in reasons if reason.decision == worst(reasons)]
+
+
+def _against_baseline(comparison: Comparison, policy: Policy) -> Reason:
+    low, high = comparison.interval
+    against, margin = f"baseline {comparison.base}", points(policy.margin)
+    sure = f"at {percent(comparison.confidence)} confidence"
+    if comparison.verdict == "worse":
+        return Reason(
+            "block",
+            f"The pass rate is {points(comparison.difference)} below {against}: a drop of at "
+            f"least {points(high)} {sure}"
+            + (f", where the margin is {margin}." if policy.margin else "."),
+        )
+    if comparison.verdict == "better":
+        return Reason("ship", f"The pass rate is {points(comparison.difference)} above {against}.")
+    if low >= -policy.margin:
+        return Reason("ship", f"The pass rate is no more than {margin} below {against}, {sure}.")
+    if must_show_margin(policy):
+        return Reason(
+            "undecided",
+            f"The pass rate could be up to {points(low)} below {against} {sure}, and the margin "
+            f"is {margin}. More trials, here or in the baseline, would narrow that.",
+        )
+    beyond = f" of more than {margin}" if policy.margin else ""
+    return Reason(
+        "ship",
+        f"No drop{beyond} from {against} is shown, though one of {points(low)} is not ruled out.",
+    )
+
+
+def _against_limit(comparison: Comparison, figure: Figure, limit: float) -> Reason:
+    spending, against = comparison.spending[figure], f"baseline {comparison.base}"
+    name = {"cost_usd": "Cost", "tokens": "Token use", "seconds": "Latency"}[figure]
+    allowed = f"{LIMIT_OPTIONS[figure]} is {limit:g}"
+    if spending.ratio is None and spending.new:
+        return Reason("block", f"{name} was zero in {against} and is not now, and {allowed}.")
+    measured = f"{name} per trial is {spending.ratio or 0:.3g} times that of {against}"
+    if spending.ratio is not None and spending.ratio > limit:
+        return Reason("block", f"{measured}, and {allowed}.")
+    if spending.ratio is None or spending.lost:
+        where = f"for {counted(spending.lost, 'task')}" if spending.lost else f"in {against}"
+        return Reason(
+            "undecided", f"{name} is unknown {where}, so {LIMIT_OPTIONS[figure]} cannot be checked."
+        )
+    return Reason("ship", f"{measured}, and {allowed}.")
+
+
+# Reasons of one decision are shown in this order.
+RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
+    _pass_rates,
+    _failed_tests,
+    _unfinished,
+    _judge_agreement,
+    _corrected_rate,
+    _tool_coverage,
+    _baseline,
+    _caveats,
+)
