@@ -171,6 +171,22 @@ def test_a_refusal_names_the_file_the_line_and_the_cause(load, name, content, me
     assert message in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_a_short_file_is_read_right_in_every_encoding(load, encoding):
+    for text in ("é", "€5", "½", "Zoë", "ÀÉ", "œuf", "\x1b[32mHi\x1b[0m"):
+        assert [case["input"] for case in load(f"input\n{text}\n".encode(encoding), "c.csv")] == [
+            text
+        ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_be_in_the_last_row(load, encoding):
+    content = f"input\n{'Hello ' * 200_000}\ncafé\n\x1a".encode(encoding)
+    assert load(content, "c.csv")[-1]["input"] == "café"
+
+
 def test_an_archive_that_expands_too_far_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "c.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", bytes(70 * 2**20))

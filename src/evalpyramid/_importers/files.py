@@ -1,6 +1,5 @@
 """Text, JSON and archives out of files that may be damaged, or saved by any program."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -18,16 +17,11 @@ MAX_EXPANDED_BYTES = 8192 * MEGABYTE
 MAX_EXPANSION = 500  # times the archive's own size, once past FREE_EXPANSION_BYTES
 FREE_EXPANSION_BYTES = 64 * MEGABYTE
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-]
-_UTF8_LETTER = re.compile(rb"[\xc3-\xd1][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]")
-_WHOLE_WORD_OF_ACCENTS = re.compile(rb"[\xc0-\xff]{5}")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Colour codes and DOS's end-of-file mark are text, but chardet takes them for signs of a binary.
+_CONTROLS_AS_SPACES = bytes.maketrans(b"\x1a\x1b", b"  ")
+# A letter in UTF-8, or a whole word of accents, as another alphabet gives.
+_NOT_CP1252 = re.compile(rb"[\xc3-\xd1][\x80-\xbf]|\xe2[\x80-\x82][\x80-\xbf]|[\xc0-\xff]{5}")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _GAP = re.compile(r"[\s\ufeff]*")
@@ -70,38 +64,26 @@ def too_deep(where: object) -> Error:
 
 
 def _encoding(path: Path) -> str:
-    head = first_bytes(path)
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 8 and min(even, odd) < max(even, odd) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if even + odd > len(head) / 100 + 2 or head.startswith(b"\xd0\xcf\x11\xe0"):
+    import chardet
+
+    content = first_bytes(path, MAX_DOCUMENT_BYTES).translate(_CONTROLS_AS_SPACES)
+    encoding = chardet.detect(
+        content,
+        max_bytes=MAX_DOCUMENT_BYTES,  # the only accent may be in the last row
+        include_encodings=_ENCODINGS,
+        no_match_encoding="utf-8",
+        compat_names=False,
+    )["encoding"]
+    if encoding is None:
         raise Error(f"{path} is not text. Save an .xls or a protected workbook as .xlsx or CSV.")
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    with path.open("rb") as file:
-        try:
-            while block := file.read(MEGABYTE):
-                decoder.decode(block)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError:
-            return _legacy_encoding(path)
-    return "utf-8"
-
-
-def _legacy_encoding(path: Path) -> str:
-    """Almost any bytes decode as cp1252, so look for signs that they mean something else."""
-    check_size(path.stat().st_size, f"{path}, which is not UTF-8,")
-    content = path.read_bytes()
-    if not _UTF8_LETTER.search(content) and not _WHOLE_WORD_OF_ACCENTS.search(content):
-        return "cp1252"
-    text = content.decode("utf-8", "replace")
-    line = text.count("\n", 0, text.index("\ufffd")) + 1
-    raise Error(
-        f"{path}, line {line}: the text is neither UTF-8 nor cp1252, or it mixes encodings. "
-        "Save the file as UTF-8."
-    )
+    # Almost any bytes decode as cp1252, so the wrong ones would be misread in silence.
+    if encoding == "cp1252" and _NOT_CP1252.search(content):
+        line = content.decode("utf-8", "replace").partition("\ufffd")[0].count("\n") + 1
+        raise Error(
+            f"{path}, line {line}: the text is neither UTF-8 nor cp1252, or it mixes encodings. "
+            "Save the file as UTF-8."
+        )
+    return encoding
 
 
 @contextmanager
