@@ -68,3 +68,17 @@ def test_a_fingerprint_follows_an_intercepted_agent_and_is_the_same_after_use():
     before = of_code(make("a"))
     ep.run(make("a"), "Go")
     assert before == of_code(make("a")) != of_code(make("b"))
+
+
+def test_our_own_objects_keep_the_fingerprints_that_baselines_hold():
+    stored = {
+        "e36149ee7c90a7c8": ep.fault("pay", raises=TimeoutError),
+        "e8cf0cc032c4ad35": ep.replay([{"name": "pay", "result": 1}]),
+        "9ac6e582a473fd57": ep.http_agent("http://localhost/chat"),
+        "6230971f5b2c3d69": ep.http_agent("http://localhost/v1", model="small"),
+        "8e20b777ba0e3cde": ep.command_agent(["no-such-agent"]),
+        "f45e6ca2c6d059a6": ep.mcp_environment(["no-such-server"]),
+        "8102bbdf453e1fa3": ep.model("openai:small"),
+        "ac4c93c2c3c943af": ep.simulated_user("Greet it.", model="openai:small"),
+    }
+    assert [of_code(value) for value in stored.values()] == list(stored)

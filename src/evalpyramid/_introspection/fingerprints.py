@@ -25,6 +25,18 @@ _LARGEST_READ = 4_000_000
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 # What in a task's decorator can shape the agent or its environment unseen, as in `make("prompt")`.
 _SHAPING_OPTIONS = ("agent", "env")
+# Our own objects, such as a fault, go into a task's fingerprint. Their files count as they were
+# first released, or each edit of ours would read as a change to the user's task.
+_AS_RELEASED = {
+    "evalpyramid._environment.faults": "e2557c71513ba8f9",
+    "evalpyramid._environment.replay": "9057f555e34d5a82",
+    "evalpyramid._models.model": "9ecca3e688c3bee5",
+    "evalpyramid._running.adapters.command": "2d1857ccb09cb789",
+    "evalpyramid._running.adapters.http": "6402dd0e7632bb71",
+    "evalpyramid._running.adapters.interception": "82260e3c430eb0b0",
+    "evalpyramid._running.adapters.mcp_environment": "cffc039d2502a5b8",
+    "evalpyramid._running.simulated": "e878f004d204c6d3",
+}
 
 
 def of_code(target: object) -> str:
@@ -100,7 +112,7 @@ def _origin(code: Any) -> list[str | None]:
         path = Path(inspect.getfile(as_written(code)))
     except (TypeError, OSError):
         return [code.__qualname__]
-    return [code.__qualname__, file_fingerprint(path)]
+    return [code.__qualname__, _AS_RELEASED.get(code.__module__) or file_fingerprint(path)]
 
 
 def _describe_source(value: Any, depth: int) -> Json:
