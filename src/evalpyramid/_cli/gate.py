@@ -15,7 +15,7 @@ from evalpyramid._gate.summary import summarize
 from evalpyramid._records.describe import counted
 from evalpyramid._reports.comparison import write_comparison
 from evalpyramid._reports.data import gate_json
-from evalpyramid._reports.terminal import write_gate
+from evalpyramid._reports.text import write_decision
 from evalpyramid._settings import CONFIDENCE, RATE, settings_from_flags, validate
 
 
@@ -76,7 +76,7 @@ def gate(
         print_json(gate_json(summary))
     else:
         page = new_page()
-        write_gate(page, summary)
+        write_decision(page, summary.gate)
         print_page(page)
     return EXIT_CODES[summary.gate.decision]
 

@@ -20,7 +20,7 @@ from evalpyramid._importers.tables import Row, read_table
 from evalpyramid._records.describe import counted, printable
 from evalpyramid._reports.calibration import people_json, write_people
 from evalpyramid._reports.data import gate_json
-from evalpyramid._reports.terminal import write_gate
+from evalpyramid._reports.text import write_decision
 from evalpyramid._review.queue import DEFAULT_SAMPLE, Answer, Review
 from evalpyramid._review.spreadsheet import AnsweredRow, add_answers, write_sheet
 from evalpyramid._store.store import Store
@@ -90,7 +90,7 @@ def _import(store: Store, path: Path, run: str | None, reviewer: str | None, *, 
     names = ", ".join(dict.fromkeys(row.reviewer for row in rows))
     page.paragraph(f"Read {counted(len(rows), 'answer')} by {names}, of which {added:,} new.")
     for summary in summaries.values():
-        write_gate(page, summary)
+        write_decision(page, summary.gate)
     print_page(page)
 
 

@@ -8,7 +8,7 @@ from evalpyramid._errors import Error, require
 from evalpyramid._gate.summary import summarize
 from evalpyramid._records.describe import counted, printable
 from evalpyramid._records.evidence import Evidence
-from evalpyramid._reports.terminal import write_gate
+from evalpyramid._reports.text import write_decision
 from evalpyramid._reports.timeline import events
 from evalpyramid._review.queue import DEFAULT_SAMPLE, Line, Review
 from evalpyramid._settings import TEXT, validate
@@ -50,7 +50,7 @@ def command(
         with contextlib.suppress(KeyboardInterrupt):
             serve(review, port, announce)
         page = new_page()
-        write_gate(page, summarize(store, review.run))
+        write_decision(page, summarize(store, review.run).gate)
         print_page(page)
     return 0
 

@@ -32,7 +32,7 @@ _BODY = """\
         #     assert not trial.calls.named({tool})
         raise AssertionError("This check is not filled in yet.")
 """
-WIDTH = 100
+_WIDTH = 100
 _INDENT = "    "
 
 
@@ -90,7 +90,7 @@ def promote(
         *constants,
         f"\n@ep.task(INPUT, {', '.join(options)})",
         f"def {name}(trial: ep.Trial):",
-        *(f"    {line}" for line in _comments(_account(material))),
+        *(f"    {line}" for line in _comments(_what_happened(material))),
         _BODY.format(
             tool=literal(shorten(([{"name": "refund"}, *material["calls"]])[-1]["name"], 50))
         ),
@@ -173,7 +173,11 @@ def _environment(recording: Json, test: Path) -> tuple[list[str], list[str], dic
         if value or key == "calls"
     ]
     if "".join(constants).count("\n") <= _INLINE_LINES:
-        return constants, [f"env=ep.replay(CALLS{', tools=TOOLS' * (len(constants) - 1)})"], {}
+        return (
+            constants,
+            [f"env=ep.replay(CALLS{', tools=TOOLS' if recording['tools'] else ''})"],
+            {},
+        )
     path = test.with_suffix(".json")
     text = json.dumps(recording, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
     return [], [f"env=ep.replay({literal(path.name)})"], {path: text.decode() + "\n"}
@@ -193,7 +197,7 @@ def _reference(agent: str | None) -> tuple[str, str]:
     name, dot, rest = function.partition(".")
     clashes = name in ("ep", "INPUT", "CALLS", "TOOLS") or name.lower().startswith("test")
     local = "agent" if clashes else name
-    return f"from {module} import {name}{' as agent' * clashes}\n", local + dot + rest
+    return f"from {module} import {name}{' as agent' if clashes else ''}\n", local + dot + rest
 
 
 def _origin(run: RunRecord, trial: TrialRecord, material: Json) -> Iterator[str]:
@@ -207,7 +211,7 @@ def _origin(run: RunRecord, trial: TrialRecord, material: Json) -> Iterator[str]
         yield "The conversation had earlier turns, from before the trace. They are not replayed."
 
 
-def _account(material: Json) -> Iterator[str]:
+def _what_happened(material: Json) -> Iterator[str]:
     def listed(calls: Json) -> Iterator[str]:
         for call in calls[:_CALLS_LISTED]:
             yield "  " + shorten(
@@ -232,7 +236,7 @@ def _comments(paragraphs: Iterator[str]) -> Iterator[str]:
     """No line end is left in the text, so it cannot get out of its comment."""
     for paragraph in paragraphs:
         flat = re.sub(r"\s", " ", printable(paragraph))
-        yield from (f"# {line}" for line in textwrap.wrap(flat, WIDTH - 6, subsequent_indent="  "))
+        yield from (f"# {line}" for line in textwrap.wrap(flat, _WIDTH - 6, subsequent_indent="  "))
 
 
 def _quoted(text: str) -> str:
@@ -252,7 +256,7 @@ def _inline(value: Json) -> str:
 def literal(value: Json, depth: int = 0, taken: int = 0) -> str:
     """`depth` is the indentation of the line that it starts on, and `taken` what else is there."""
     inline, outer, inner = _inline(value), _INDENT * depth, _INDENT * (depth + 1)
-    if len(outer) + taken + len(inline) < WIDTH or not value:
+    if len(outer) + taken + len(inline) < _WIDTH or not value:
         return inline
     if isinstance(value, dict):
         keys = map(_inline, value)
@@ -261,7 +265,7 @@ def literal(value: Json, depth: int = 0, taken: int = 0) -> str:
     elif isinstance(value, list):
         lines, ends = [f"{literal(item, depth + 1)}," for item in value], "[]"
     elif isinstance(value, str):
-        room = max(WIDTH - len(inner) - 10, 20)
+        room = max(_WIDTH - len(inner) - 10, 20)
         pieces = re.findall(
             rf"[^\n]{{0,{room}}}(?:\n+|\Z)|[^\n]{{1,{room}}} |[^\n]{{{room}}}", value
         )

@@ -1,7 +1,7 @@
 """An audit and a run's coverage, for the terminal and as JSON."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 
 from evalpyramid._gate.coverage import ENOUGH_TRIALS, Coverage
@@ -9,7 +9,7 @@ from evalpyramid._gate.decision import Gate
 from evalpyramid._records.audit import Audit, Survivor
 from evalpyramid._records.describe import counted, dollars, percent, shorten
 from evalpyramid._records.values import Json
-from evalpyramid._reports.text import DECISION_STYLES, Page, Piece
+from evalpyramid._reports.text import Page, Piece, write_decision
 
 _MOST_SHOWN = 12
 _MOST_NAMED = 8
@@ -39,16 +39,15 @@ class AuditPage:
         graders = f"code and judges ({dollars(audit.cost_usd)})" if audit.judged else "code alone"
         page.line((f"Audit of run {audit.run}", "bold"), f", graded by {graders}")
         self._survivors([one for one in audit.survivors if one.accepted is None])
-        self._accepted([one for one in audit.survivors if one.accepted is not None])
-        self._controls(audit)
-        self._unaudited(audit)
+        accepted = [one for one in audit.survivors if one.accepted is not None]
+        self._grouped("Accepted", ((f"{s.fault} ({s.accepted})", s.task) for s in accepted))
+        for title, held in (("Controls that failed", False), ("Controls not settled", None)):
+            self._grouped(title, ((c.detail, c.task) for c in audit.controls if c.held is held))
+        self._grouped("Not audited", ((one.reason, one.task) for one in audit.unaudited))
         self._coverage(coverage)
         self._figures(audit)
         if gate:
-            page.gap()
-            page.line("Gate: ", (gate.decision.upper(), f"bold {DECISION_STYLES[gate.decision]}"))
-            for reason in gate.reasons:
-                page.paragraph(reason, first="  - ")
+            write_decision(page, gate)
 
     def _listed(self, items: Sequence[str]) -> str:
         shown = items if self._everything else items[:_MOST_NAMED]
@@ -80,27 +79,10 @@ class AuditPage:
             example = f'accept={{"{shown[0][0].fault}": "REASON"}}'
             page.paragraph(f"To live with one, give its task {example}.", style="dim")
 
-    def _accepted(self, survivors: list[Survivor]) -> None:
-        groups: dict[str, list[str]] = defaultdict(list)
-        for survivor in survivors:
-            groups[f"{survivor.fault} ({survivor.accepted})"].append(survivor.task)
-        self._grouped("Accepted", groups)
-
-    def _controls(self, audit: Audit) -> None:
-        for title, held in (("Controls that failed", False), ("Controls not settled", None)):
-            groups: dict[str, list[str]] = defaultdict(list)
-            for control in audit.controls:
-                if control.held is held:
-                    groups[control.detail].append(control.task)
-            self._grouped(title, groups)
-
-    def _unaudited(self, audit: Audit) -> None:
-        groups: dict[str, list[str]] = defaultdict(list)
-        for one in audit.unaudited:
-            groups[one.reason].append(one.task)
-        self._grouped("Not audited", groups)
-
-    def _grouped(self, title: str, tasks_by_text: Mapping[str, list[str]]) -> None:
+    def _grouped(self, title: str, texts_and_tasks: Iterable[tuple[str, str]]) -> None:
+        tasks_by_text: dict[str, list[str]] = defaultdict(list)
+        for text, task in texts_and_tasks:
+            tasks_by_text[text].append(task)
         shown = list(tasks_by_text.items())[: None if self._everything else _MOST_SHOWN]
         if shown:
             self._page.heading(title)

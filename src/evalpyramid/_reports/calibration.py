@@ -145,7 +145,7 @@ def _write_match(page: Page, grader: GraderFigures, first: GraderFigures) -> Non
         return
     words, style = _VERDICTS[match.verdict]
     low, high = (f"{end * 100:+.1f}" for end in match.interval)
-    advice = " It can take the judge's place." * (style == "green" and grader.kind == "code")
+    advice = " It can take the judge's place." if style == "green" and grader.kind == "code" else ""
     page.paragraph(f"{grader.name} {words} {first.name}.{advice}", first="  ", style=style)
     page.paragraph(
         f"Agreement with people: {match.difference * 100:+.1f} points ({low} to {high}). Of "

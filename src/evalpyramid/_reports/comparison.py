@@ -13,9 +13,9 @@ def comparison_lines(comparison: Comparison) -> list[str]:
     """Plain text. Details are indented by two spaces under the line that they belong to."""
     lines = [
         _headline(comparison),
-        f"  This suite: {_span(comparison.interval)} "
+        f"  This suite: {_point_range(comparison.interval)} "
         f"({percent(comparison.confidence)} interval; only the agent is random).",
-        f"  Tasks like these: {_span(comparison.interval_across_tasks)} "
+        f"  Tasks like these: {_point_range(comparison.interval_across_tasks)} "
         "(the tasks are a sample too).",
         *_spending(comparison),
         *_tasks(comparison),
@@ -55,7 +55,7 @@ def _headline(comparison: Comparison) -> str:
     )
 
 
-def _span(interval: Interval) -> str:
+def _point_range(interval: Interval) -> str:
     return f"{interval[0] * 100:+.1f} to {interval[1] * 100:+.1f} points"
 
 

@@ -9,8 +9,7 @@ from evalpyramid._gate.results import Results
 from evalpyramid._gate.summary import Summary
 from evalpyramid._records.describe import counted, dollars, percent, printable, shorten
 from evalpyramid._reports.comparison import comparison_lines
-from evalpyramid._reports.text import task_names
-from evalpyramid._statistics.intervals import Interval
+from evalpyramid._reports.text import rate_range, task_names
 
 _MOST_ROWS = 25
 _MOST_CHARACTERS = 600  # of one line, so that the whole fits in a comment
@@ -55,10 +54,6 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     return [f"| {' | '.join(cells)} |" for cells in lines]
 
 
-def _span(interval: Interval | None) -> str:
-    return f"{percent(interval[0])} to {percent(interval[1])}" if interval else ""
-
-
 def _figures(results: Results) -> list[str]:
     outcomes, sure = results.outcomes, percent(results.confidence)
     tally = ", ".join(
@@ -69,11 +64,13 @@ def _figures(results: Results) -> list[str]:
     rows = [("Trials", f"{outcomes.planned:,} planned: {tally}", "")]
     if results.pass_rate is not None:
         rate = percent(results.pass_rate)
-        rows.append(("Pass rate, this suite", rate, _span(results.interval)))
+        rows.append(("Pass rate, this suite", rate, rate_range(results.interval)))
         if len(results.counts) > 1:
-            rows.append(("Pass rate, tasks like these", rate, _span(results.interval_across_tasks)))
+            rows.append(
+                ("Pass rate, tasks like these", rate, rate_range(results.interval_across_tasks))
+            )
     if (k := results.largest_k) > 1 and not results.run.sequential:
-        every = percent(results.pass_hat(k)), _span(results.interval_of_pass_hat(k))
+        every = percent(results.pass_hat(k)), rate_range(results.interval_of_pass_hat(k))
         rows.append((f"pass^{k}, this suite: all {k} trials of a task pass", *every))
     rows.append(("Cost of running", dollars(results.running.usd), ""))
     rows.append(("Cost of grading", dollars(results.judging.usd), ""))

@@ -16,8 +16,15 @@ from evalpyramid._records.describe import counted, dollars, duration, percent, s
 from evalpyramid._records.runs import Spend
 from evalpyramid._reports.comparison import write_comparison
 from evalpyramid._reports.failures import Failures
-from evalpyramid._reports.text import DECISION_STYLES, OUTCOME_STYLES, Page, Piece, task_names
-from evalpyramid._statistics.intervals import Interval
+from evalpyramid._reports.text import (
+    OUTCOME_STYLES,
+    Page,
+    Piece,
+    rate_range,
+    task_names,
+    task_remarks,
+    write_decision,
+)
 from evalpyramid._store.store import Store
 
 _MOST_ROWS = 40
@@ -42,16 +49,8 @@ def render_summary(
     page.gap()
     for note in results.grading.notes:
         page.paragraph(note, first="Note: ", style="yellow")
-    write_gate(page, summary)
+    write_decision(page, summary.gate)
     return page.render(colour=colour)
-
-
-def write_gate(page: Page, summary: Summary) -> None:
-    page.gap()
-    decision = summary.gate.decision
-    page.line("Gate: ", (decision.upper(), f"bold {DECISION_STYLES[decision]}"))
-    for reason in summary.gate.reasons:
-        page.paragraph(reason, first="  - ")
 
 
 def _header(page: Page, results: Results) -> None:
@@ -97,16 +96,10 @@ def _task_row(results: Results, task: TaskFigures, name: str) -> list[Piece]:
     style = (
         "yellow" if task.flaky else "red" if outcomes.lost else "cyan" if outcomes.pending else ""
     )
-    required = results.policy.required_of(record)
-    remarks = [
-        record.severity if record.severity != "normal" else "",
-        "flaky" if task.flaky else "",
-        f"needs {percent(required)}" if required and required < 1 else "",
-        f"{outcomes.errored} errored" if outcomes.errored else "",
-        f"{outcomes.pending} pending" if outcomes.pending else "",
-        f"{task.retried} retried" if task.retried else "",
-        "reused" if task.reused.trials else "",
-    ]
+    unfinished = (
+        f"{n} {kind}" for kind in ("errored", "pending") if (n := getattr(outcomes, kind))
+    )
+    remarks = task_remarks(task, results.policy.required_of(record), *unfinished)
     spend = (task.running + task.grading).usd
     return [
         (name, style),
@@ -114,7 +107,7 @@ def _task_row(results: Results, task: TaskFigures, name: str) -> list[Piece]:
         (_bar(outcomes), style or OUTCOME_STYLES["passed"]),
         ("" if task.mean_seconds is None else duration(task.mean_seconds), "dim"),
         (dollars(spend) if spend else "", "dim"),
-        (", ".join(filter(None, remarks)), style),
+        (", ".join(remarks), style),
     ]
 
 
@@ -154,15 +147,11 @@ def _breakdown_row(group: Breakdown) -> list[Piece]:
         group.name,
         percent(group.pass_rate),
         f"{group.outcomes.passed}/{group.outcomes.planned}",
-        (f"({_span(group.interval)})", "dim"),
+        (f"({rate_range(group.interval)})", "dim"),
         "" if group.mean_seconds is None else duration(group.mean_seconds),
         "" if running.tokens is None else f"{running.tokens / running.trials:,.0f} tokens",
         "" if running.usd is None else f"{dollars(running.usd / running.trials)} a trial",
     ]
-
-
-def _span(interval: Interval) -> str:
-    return f"{percent(interval[0])} to {percent(interval[1])}"
 
 
 def _figures(page: Page, summary: Summary) -> None:
@@ -176,23 +165,15 @@ def _figures(page: Page, summary: Summary) -> None:
     if results.pass_rate is not None:
         rows += [("Pass rate", percent(results.pass_rate)), *_intervals(results)]
     if (k := results.largest_k) > 1 and not results.run.sequential:
-        every = f"{percent(results.pass_hat(k))} ({_span(results.interval_of_pass_hat(k))})"
-        some = f"{percent(results.pass_at(k))} ({_span(results.interval_of_pass_at(k))})"
-        rows += [
-            (
-                f"pass^{k}",
-                f"{every}: all {k} trials of a task pass",
-            ),
-            (
-                f"pass@{k}",
-                f"{some}: at least one of {k} passes",
-            ),
-        ]
+        every = f"{percent(results.pass_hat(k))} ({rate_range(results.interval_of_pass_hat(k))})"
+        some = f"{percent(results.pass_at(k))} ({rate_range(results.interval_of_pass_at(k))})"
+        rows.append((f"pass^{k}", f"{every}: all {k} trials of a task pass"))
+        rows.append((f"pass@{k}", f"{some}: at least one of {k} passes"))
     rows += _judged(summary)
     cost = f"running {_spend(results.running)}; grading {_spend(results.judging)}"
     judged = any(check.grader == "judge" and check.graded for check in results.checks)
     cached = judged and not results.judging.requests
-    rows.append(("Cost", cost + " (every verdict came from the cache)" * cached))
+    rows.append(("Cost", f"{cost} (every verdict came from the cache)" if cached else cost))
     for label, text in rows:
         page.paragraph(text, first=f"{label:<11}")
 
@@ -202,10 +183,10 @@ def _intervals(results: Results) -> list[tuple[str, str]]:
     if results.interval:
         kind = f"{sure} at each end, valid after early stopping" if results.run.sequential else sure
         rows.append(
-            ("", f"{_span(results.interval)} if this suite were run again and again ({kind})")
+            ("", f"{rate_range(results.interval)} if this suite were run again and again ({kind})")
         )
     if results.interval_across_tasks and len(results.counts) > 1:
-        rows.append(("", f"{_span(results.interval_across_tasks)} on other tasks like these"))
+        rows.append(("", f"{rate_range(results.interval_across_tasks)} on other tasks like these"))
     return rows
 
 

@@ -7,8 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from evalpyramid._records.describe import printable
+from evalpyramid._gate.decision import Gate
+from evalpyramid._gate.results import TaskFigures
+from evalpyramid._records.describe import percent, printable
 from evalpyramid._records.runs import TaskRecord
+from evalpyramid._statistics.intervals import Interval
 
 Piece: TypeAlias = str | tuple[str, str]  # text, or text and a rich style
 
@@ -89,6 +92,29 @@ class Page:
 def _cell(piece: Piece) -> tuple[str, str]:
     text, style = (piece, "") if isinstance(piece, str) else piece
     return printable(text).replace("\n", " ").replace("\t", " "), style
+
+
+def write_decision(page: Page, gate: Gate) -> None:
+    page.gap()
+    page.line("Gate: ", (gate.decision.upper(), f"bold {DECISION_STYLES[gate.decision]}"))
+    for reason in gate.reasons:
+        page.paragraph(reason, first="  - ")
+
+
+def rate_range(interval: Interval | None) -> str:
+    return f"{percent(interval[0])} to {percent(interval[1])}" if interval else ""
+
+
+def task_remarks(task: TaskFigures, required: float | None, *others: str) -> list[str]:
+    remarks = [
+        task.record.severity if task.record.severity != "normal" else "",
+        "flaky" if task.flaky else "",
+        f"needs {percent(required)}" if required and required < 1 else "",
+        *others,
+        f"{task.retried} retried" if task.retried else "",
+        "reused" if task.reused.trials else "",
+    ]
+    return [remark for remark in remarks if remark]
 
 
 def show_command(run: str, task: str, number: int) -> str:

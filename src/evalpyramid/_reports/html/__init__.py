@@ -13,8 +13,8 @@ from evalpyramid._records.grades import GRADERS
 from evalpyramid._reports.comparison import what_changed
 from evalpyramid._reports.html.rendering import render
 from evalpyramid._reports.html.sections import curves, histogram, layers, read_examples, read_trend
-from evalpyramid._reports.html.trials import UNSETTLED, Grid, Timelines, remarks, worst_first
-from evalpyramid._reports.text import task_names
+from evalpyramid._reports.html.trials import UNSETTLED, Grid, Timelines, worst_first
+from evalpyramid._reports.text import task_names, task_remarks
 from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Entry
 
@@ -66,6 +66,7 @@ def _rank(check: CheckFigures) -> tuple[int, bool, int]:
 def _figures(store: Store, summary: Summary) -> dict[str, object]:
     results = summary.results
     records = [task.record for task in results.tasks]
+    required = results.policy.required_of
     examples, more_examples = read_examples(store, results)
     return {
         "summary": summary,
@@ -73,7 +74,7 @@ def _figures(store: Store, summary: Summary) -> dict[str, object]:
         "judges": summary.judges,
         "what_changed": what_changed(summary.comparison) if summary.comparison else [],
         "run": results.run,
-        "tasks": [(task, remarks(results, task)) for task in worst_first(results)],
+        "tasks": [(t, task_remarks(t, required(t.record))) for t in worst_first(results)],
         "scripted": results.scripted,
         "agents": sorted({task.agent for task in records if task.agent}),
         "models": distinct_names(task.model for task in records),

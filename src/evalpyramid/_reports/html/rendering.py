@@ -14,7 +14,7 @@ from evalpyramid._records import describe
 from evalpyramid._records.describe import printable
 from evalpyramid._records.secrets import Redactor
 from evalpyramid._records.values import Json
-from evalpyramid._statistics.intervals import Interval
+from evalpyramid._reports.text import rate_range
 
 _STYLES = ("base", "layout", "figures", "grid", "trial")
 _SCRIPTS = ("dom", "data", "align", "timeline", "viewer", "grid", "filters", "page")
@@ -46,7 +46,7 @@ def render(context: Mapping[str, object], redactor: Redactor) -> Iterator[str]:
         number="{:,.0f}".format,
         along=lambda share: f"{share * 100:.2f}%",
         points=lambda difference: f"{difference * 100:+.1f}".replace("-", "−"),
-        span=_span,
+        span=rate_range,
         trial_link=trial_link,
     )
     style = _joined("styles", _STYLES, "css")
@@ -58,10 +58,6 @@ def render(context: Mapping[str, object], redactor: Redactor) -> Iterator[str]:
     return environment.get_template("page.html").generate(
         context, style=Markup(style), script=Markup(script), content_policy=Markup(policy)
     )
-
-
-def _span(interval: Interval) -> str:
-    return " to ".join(map(describe.percent, interval))
 
 
 def _joined(folder: str, names: tuple[str, ...], suffix: str) -> str:

@@ -9,13 +9,14 @@ from typing import TextIO
 
 from evalpyramid._gate.judges import JudgeStanding
 from evalpyramid._gate.results import CheckFigures, Results, TaskFigures
-from evalpyramid._records.describe import dollars, duration, percent
+from evalpyramid._records.describe import dollars, duration
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import CheckResult, Label, Verdict, standing_labels
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._records.secrets import Redactor
 from evalpyramid._records.values import Json, as_text, is_missing
 from evalpyramid._reports.html.rendering import cleaned, script_json
+from evalpyramid._reports.text import task_remarks
 from evalpyramid._reports.timeline import Event, events, trial_facts
 from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Entry
@@ -36,18 +37,6 @@ def worst_first(results: Results) -> list[TaskFigures]:
         return not (blocks and task.record.critical), not blocks, rate
 
     return sorted(results.tasks, key=rank)
-
-
-def remarks(results: Results, task: TaskFigures) -> list[str]:
-    record, required = task.record, results.policy.required_of(task.record)
-    found = [
-        record.severity if record.severity != "normal" else "",
-        "flaky" if task.flaky else "",
-        f"needs {percent(required)}" if required and required < 1 else "",
-        f"{task.retried} retried" if task.retried else "",
-        "reused" if task.reused.trials else "",
-    ]
-    return [remark for remark in found if remark]
 
 
 class Grid:
@@ -95,7 +84,7 @@ class Grid:
             "id": self._clean(record.id),
             "name": self._clean(name),
             "quoted": self._clean(shlex.quote(record.id)),
-            "remarks": remarks(self._results, task),
+            "remarks": task_remarks(task, self._results.policy.required_of(record)),
             "tags": [self._clean(tag) for tag in dict.fromkeys(tags) if tag],
             "time": "" if task.mean_seconds is None else duration(task.mean_seconds),
             "cost": dollars(spent.usd) if metered else "",
