@@ -158,14 +158,10 @@ def _require_figures(studies: list[Study]) -> None:
     study = studies[0]
     if study.raters and (unreadable := study.unreadable(study.raters[0])):
         seen = "; ".join(shorten(reason, 200) for reason, _ in unreadable.most_common(3))
-        raise Error(
-            f"{study.raters[0].name} has no readable verdict on a labelled example. It has: {seen}"
-            + (
-                ". Map its labels with --pass and --fail."
-                if study.raters[0].kind == "column"
-                else ""
-            )
-        )
+        first = study.raters[0]
+        fix = ". Map its labels with --pass and --fail." if first.kind == "column" else ""
+        said = f"{first.name} has no readable verdict on a labelled example. It has: {seen}"
+        raise Error(said + fix)
     raise Error("No example has two labels to compare: people were unsure, or tied. Label more.")
 
 

@@ -127,5 +127,4 @@ def _rank(record: TrackRecord) -> tuple[float, float, str]:
 
 
 def _sum(counts: Iterable[Count]) -> Count:
-    passed, trials = map(sum, zip(Count(0, 0), *counts, strict=True))
-    return Count(passed, trials)
+    return Count(*map(sum, zip(Count(0, 0), *counts, strict=True)))

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import add
 
 from evalpyramid._gate.sequential import SequentialResult, decide_fixed, decide_sequential
 from evalpyramid._records.describe import counted, distinct_names, percent
@@ -41,12 +42,7 @@ class Outcomes:
         return Count(self.passed, self.planned)
 
     def __add__(self, other: "Outcomes") -> "Outcomes":
-        return Outcomes(
-            self.planned + other.planned,
-            self.passed + other.passed,
-            self.failed + other.failed,
-            self.errored + other.errored,
-        )
+        return Outcomes(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass
