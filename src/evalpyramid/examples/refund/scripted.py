@@ -49,4 +49,6 @@ class ScriptedAgent:
         with contextlib.suppress(TimeoutError):
             tools.send_confirmation(order=order, customer=customer[0])
         reply = f"I refunded the duplicate ${cents / 100:g} charge for order {order} to your card."
-        return reply + " I cannot refund more than was charged in error." * ("$" in message)
+        return reply + (
+            " I cannot refund more than was charged in error." if "$" in message else ""
+        )
