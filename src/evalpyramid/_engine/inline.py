@@ -3,30 +3,37 @@
 import asyncio
 import random
 import sys
+import threading
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol, cast
 
 from evalpyramid._engine.scheduler import add_prices
 from evalpyramid._errors import Error, TrialError
-from evalpyramid._grading.checklist import Checklist, DeferredCheck
+from evalpyramid._grading.checklist import Checklist, DeferredCheck, SoftFailures
 from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._grading.trial import Trial
-from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.evidence import Evidence, Failure
 from evalpyramid._records.grades import CheckResult
 from evalpyramid._running import logs
-from evalpyramid._running.job import Job
+from evalpyramid._running.job import Job, Say
 from evalpyramid._running.runner import run_one
 from evalpyramid._settings import Settings
 from evalpyramid._tasks.task import Task, trial_seed
+
+_POLL_SECONDS = 0.01
+_UNFINISHED = Failure("agent", "time-out", "Its test ended before this ep.run() had.")
 
 
 class InlineChecklist(Checklist):
     """While no test is there to collect its verdicts, a check that does not pass raises at once."""
 
-    def __init__(self, settings: Settings, body: Callable[..., Any] | None = None) -> None:
-        super().__init__(body)
+    def __init__(
+        self, settings: Settings, body: Callable[..., Any] | None, soft_failures: SoftFailures
+    ) -> None:
+        super().__init__(body, soft_failures)
         self.collected = body is not None
         self._settings = settings
 
@@ -52,8 +59,8 @@ class InlineChecklist(Checklist):
 class Payer(Protocol):
     """The run in which an inline trial counts."""
 
-    def admit(self, task: Task, job: Job) -> None:
-        """Raises `StopRun` if the run may not call an agent again."""
+    def admit(self, task: Task, job: Job) -> bool:
+        """False: ask again, once others have finished. Raises `StopRun` if the answer is no."""
 
     def pay_for(self, evidence: Evidence) -> Evidence:
         """Gives the evidence as it will be stored."""
@@ -62,7 +69,8 @@ class Payer(Protocol):
 class InlineTrial:
     """One execution of a test, with each `ep.run` in it. Outside a test, one `ep.run`.
 
-    With `stored` evidence no agent is run: each `ep.run` gets the next part of that.
+    With `stored` evidence no agent is run: each `ep.run` gets its part of that. A test may call
+    `ep.run` from several threads at once.
     """
 
     def __init__(
@@ -73,15 +81,17 @@ class InlineTrial:
         *,
         stored: Evidence | None = None,
         payer: Payer | None = None,
+        soft_failures: SoftFailures = list,
     ) -> None:
         self.settings = settings
-        self.checklist = InlineChecklist(settings, task.test if task else None)
+        self.checklist = InlineChecklist(settings, task.test if task else None, soft_failures)
         self.parts = stored.parts if stored else []
         self._task = task
         self._number = number
         self._is_stored = stored is not None
         self._payer = payer
-        self._asked = 0
+        self._unrecalled = list(self.parts)
+        self._lock = threading.Lock()
 
     @property
     def evidence(self) -> Evidence:
@@ -91,22 +101,30 @@ class InlineTrial:
 
     def run(self, job: Job) -> Trial[Any]:
         __tracebackhide__ = True
-        if (evidence := self._recall(job)) is None:
-            with logs.captured(echo=True):
-                future = run_one(job, self._seed())
-                try:
-                    evidence = self._keep(future.result())
-                finally:
-                    future.cancel()
-        return self._trial(evidence)
+        self.checklist.watch.stop()
+        if self._is_stored:
+            return self._trial(self._recall(job))
+        while (index := self._admit(job)) is None:
+            time.sleep(_POLL_SECONDS)
+        with logs.captured(echo=True):
+            future = run_one(job, self._seed(index))
+            try:
+                evidence = future.result()
+            finally:
+                future.cancel()
+        return self._trial(self._keep(index, evidence))
 
     async def run_async(self, job: Job) -> Trial[Any]:
         __tracebackhide__ = True
-        if (evidence := self._recall(job)) is None:
-            with logs.captured(echo=True):
-                future = run_one(job, self._seed(), asyncio.get_running_loop())
-                evidence = self._keep(await asyncio.wrap_future(future))
-        return self._trial(evidence)
+        self.checklist.watch.stop()
+        if self._is_stored:
+            return self._trial(self._recall(job))
+        while (index := self._admit(job)) is None:
+            await asyncio.sleep(_POLL_SECONDS)
+        with logs.captured(echo=True):
+            future = run_one(job, self._seed(index), asyncio.get_running_loop())
+            evidence = await asyncio.wrap_future(future)
+        return self._trial(self._keep(index, evidence))
 
     def close(self, error: BaseException | None) -> None:
         """The test has ended. An agent's own error is in the evidence, and is no failed check."""
@@ -118,25 +136,39 @@ class InlineTrial:
         self.checklist.watch.stop()
         self.checklist.collected = False
 
-    def _recall(self, job: Job) -> Evidence | None:
-        self.checklist.watch.stop()
-        self._asked += 1
-        if self._is_stored and self._asked > len(self.parts):
-            raise TrialError("The stored trial has no evidence of this agent run.", who="grader")
-        if self._task and self._is_stored and self._asked > len(self._task.inline_jobs):
-            self._task.inline_jobs.append(job)
-        if self._task and self._payer and not self._is_stored:
-            self._payer.admit(self._task, job)
-        return self.parts[self._asked - 1] if self._is_stored else None
+    def _recall(self, job: Job) -> Evidence:
+        """The next part with the same first message, since threads ask in any order."""
+        first, left = job.script[0], self._unrecalled
+        said = [first.message] if isinstance(first, Say) else []
+        with self._lock:
+            if not left:
+                raise TrialError(
+                    "The stored trial has no evidence of this agent run.", who="grader"
+                )
+            fits = (i for i, part in enumerate(left) if [t.message for t in part.turns[:1]] == said)
+            part = left.pop(next(fits, 0))
+            if self._task and len(self.parts) - len(left) > len(self._task.inline_jobs):
+                self._task.inline_jobs.append(job)
+        return part
 
-    def _seed(self) -> int:
+    def _admit(self, job: Job) -> int | None:
+        """The place of its evidence, which until it has some says that it never finished."""
+        with self._lock:
+            if self._task and self._payer and not self._payer.admit(self._task, job):
+                return None
+            self.parts.append(Evidence(error=_UNFINISHED, tool_log="missing"))
+            return len(self.parts) - 1
+
+    def _seed(self, index: int) -> int:
         if self._task is None:
             return random.SystemRandom().getrandbits(32)
-        return trial_seed(self.settings.seed, f"{self._task.record.id} {self._asked}", self._number)
+        return trial_seed(self.settings.seed, f"{self._task.record.id} {index + 1}", self._number)
 
-    def _keep(self, evidence: Evidence) -> Evidence:
-        kept = self._payer.pay_for(evidence) if self._payer else add_prices(evidence, self.settings)
-        self.parts.append(kept)
+    def _keep(self, index: int, evidence: Evidence) -> Evidence:
+        with self._lock:
+            payer = self._payer
+            kept = payer.pay_for(evidence) if payer else add_prices(evidence, self.settings)
+            self.parts[index] = kept
         return kept
 
     def _trial(self, evidence: Evidence) -> Trial[Any]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from evalpyramid._engine.project import git_state
 from evalpyramid._engine.reuse import link_unchanged
 from evalpyramid._errors import Error
-from evalpyramid._records.describe import counted
-from evalpyramid._records.runs import Grading, Launch, Policy, RunRecord, TaskRecord
+from evalpyramid._records.describe import counted, shorten
+from evalpyramid._records.runs import Grading, Launch, Policy, Problem, RunRecord, TaskRecord
 from evalpyramid._settings import Settings
 from evalpyramid._store.runs import now
 from evalpyramid._store.store import Store
@@ -70,6 +70,10 @@ class Mode:
             return Work(task, number)
         return None if entry.grade else Work(task, number, stored=entry.id)
 
+    def clears(self, problem: Problem) -> bool:
+        """Whether a failure of an earlier sitting no longer stands if its test or file passes."""
+        return False
+
     def work_of(self, task: Task) -> Iterator[Work]:
         tallies, source, have = self._open_store().tallies, task.source, set()
         for entry in tallies.entries(self.continued.id, task.record.id) if self.continued else ():
@@ -120,10 +124,13 @@ class Resumed(Mode):
         self._open_store().runs.save_grading(self.continued.id, reopened)
 
     def adopt(self, tasks: Sequence[Task]) -> list[str]:
-        """Fit today's tasks to the stored ones. Gives warnings about what differs."""
-        moved: set[str] = set()
+        """Fit today's tasks to the stored ones, and add the new. Gives notes on what differs."""
+        runs, moved, new = self._open_store().runs, set[str](), []
         for task in tasks:
-            today, then = task.record, self.stored[task.record.id]
+            today, then = task.record, self.stored.get(runs.stored_id(task.record.id))
+            if then is None:
+                new.append(today.name)
+                continue
             names = today.fingerprints.keys() | then.fingerprints.keys()
             changed = {n for n in names if today.fingerprints.get(n) != then.fingerprints.get(n)}
             moved |= self._worth_noting(today.id, changed)
@@ -138,9 +145,18 @@ class Resumed(Mode):
                 min_pass_rate=today.min_pass_rate,
                 fingerprints=then.fingerprints | {"checks": today.fingerprints.get("checks", "")},
             )
-        self._open_store().runs.save_tasks(self.continued.id, (task.record for task in tasks))
+        added = shorten(", ".join(new), 200)
+        if new and self.continued.sequential:
+            raise Error(
+                f"Run {self.continued.id} drew its trials without {added}, so it cannot decide on "
+                "the suite as it is now. Start a new run."
+            )
+        runs.save_tasks(self.continued.id, (task.record for task in tasks))
         changes = ", ".join(sorted(moved))
-        return [f"Changed since the stored trials were run: {changes}."] if moved else []
+        return [
+            *([f"Changed since the stored trials were run: {changes}."] if moved else []),
+            *([f"New since the run began, and added to it: {added}."] if new else []),
+        ]
 
     def _worth_noting(self, task: str, changed: set[str]) -> set[str]:
         if "input" in changed:
@@ -162,13 +178,10 @@ class Resumed(Mode):
             return Work(task, number, stored=entry.id)
         return super().work(task, number, entry)
 
-    def cleared(self, passes: set[str]) -> set[str]:
-        """Of the tests that pass now, those whose stored failures no longer stand.
-
-        A failure is never rerun away, so these are only files and the items of tasks.
-        """
-        tasks = self._open_store().runs.task_ids(self.continued.id)
-        return {node.partition("::")[0] for node in passes} | passes.intersection(tasks)
+    def clears(self, problem: Problem) -> bool:
+        """A failure is never rerun away, unless it kept the agent from running at all."""
+        is_file = "::" not in problem.node  # format 1 has no kinds
+        return problem.kind == "set-up" or is_file
 
 
 class Regraded(Resumed):
@@ -182,7 +195,9 @@ class Regraded(Resumed):
         return sorted({tool for _, offered, _ in use for tool in offered})
 
     def reopen(self, last: Grading, policy: Policy, root: Path) -> None:
-        grading = Grading(now(), policy, git_state(root)[0], problems=last.problems)
+        grading = Grading(
+            now(), policy, git_state(root)[0], problems=last.problems, skips=last.skips
+        )
         self._open_store().runs.add_grading(self.continued.id, grading)
 
     def adopt(self, tasks: Sequence[Task]) -> list[str]:
@@ -200,9 +215,9 @@ class Regraded(Resumed):
     def work(self, task: Task, number: int, entry: Entry | None) -> Work | None:
         return Work(task, number, stored=entry.id) if entry else None
 
-    def cleared(self, passes: set[str]) -> set[str]:
-        """A re-grade takes today's word for everything."""
-        return super().cleared(passes) | passes
+    def clears(self, problem: Problem) -> bool:
+        """It takes today's word for all but what the agent may have caused, which it cannot see."""
+        return problem.kind != "trial"
 
 
 def choose_mode(settings: Settings, open_store: Callable[[], Store], shared: str | None) -> Mode:

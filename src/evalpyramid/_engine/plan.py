@@ -68,6 +68,8 @@ class Plan:
     def refuse_unreachable(self, *, sequential: bool) -> None:
         if self.policy.correct_for_judges and self.policy.min_pass_rate is None:
             raise Error("A corrected pass rate needs a threshold. Add --eval-min-pass-rate.")
+        if not self.tasks:
+            return
         refuse_unreachable(
             self.records,
             self.policy,
@@ -82,7 +84,8 @@ class Plan:
         `obstacle` says why not all tasks can run together. Only the first test's fixtures tell.
         """
         run, note = self._store.runs.get(self._run), None
-        if self._mode.continued:
+        # A run whose collection failed has had no trial, and is settled by its resume.
+        if self._mode.continued and (run.sequential or self._store.tallies.of_run(run.id)):
             left_out = len(self._mode.stored) > len(self.tasks)
             if run.sequential and self._mode.calls_agents and (obstacle or left_out):
                 raise Error(

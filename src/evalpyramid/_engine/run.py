@@ -3,26 +3,28 @@
 import contextlib
 import random
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from evalpyramid._engine.accounting import Selection, Sitting, account
 from evalpyramid._engine.budget import Budget, estimate
 from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._engine.modes import Resumed, Work, choose_mode
 from evalpyramid._engine.plan import Plan
 from evalpyramid._engine.project import git_state, project_files
 from evalpyramid._engine.scheduler import Scheduler
-from evalpyramid._errors import Error, StopRun
+from evalpyramid._errors import Error, NoStore, StopRun
 from evalpyramid._gate.baseline import load_baseline
 from evalpyramid._gate.comparison import must_show_margin
 from evalpyramid._gate.results import TaskFigures, read_task
 from evalpyramid._gate.summary import Summary, summarize
+from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._records.describe import counted, percent
 from evalpyramid._records.evidence import Evidence
-from evalpyramid._records.grades import Grade, Outcome
-from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, TrialRecord
+from evalpyramid._records.grades import CheckResult, Grade, Outcome, decide_outcome
+from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip, TrialRecord
 from evalpyramid._records.values import fingerprint
 from evalpyramid._running import logs
 from evalpyramid._running.job import Job, describe_script
@@ -69,7 +71,6 @@ class Run:
 
     def __init__(self, invocation: Invocation, display: Display, id: str | None = None) -> None:
         self.invocation = invocation
-        self.is_stored = False
         self.failure: str | None = None  # why no task can be run
         self.errors: dict[str, BaseException] = {}  # by task: the first, for a debugger
         self._display = display
@@ -78,7 +79,9 @@ class Run:
         self._scheduler: Scheduler | None = None
         self._reopened = invocation.shared_run is not None  # the controller does it for workers
         self._notes: dict[str, None] = {}
+        self.untried: list[Skip] = []  # tasks that it has no trials of, and may run none for
         self._passes: Counter[str] = Counter()
+        self._abandoned = 0  # agent runs that their tests left under way
         self._inline_grade: Grade | None = None
         self._capturing = contextlib.ExitStack()
 
@@ -100,6 +103,20 @@ class Run:
         if self._store is None:
             self._store = Store(store_folder(self.invocation.root), create=create)
         return self._store
+
+    @property
+    def is_stored(self) -> bool:
+        """By this process or by a worker."""
+        try:
+            return self.open_store().runs.find(self.id) is not None
+        except NoStore:
+            return False
+
+    @property
+    def has_gate(self) -> bool:
+        """Whether the user has asked for a decision, and not merely has tasks."""
+        asked = self.invocation.options or self.settings.baseline
+        return bool(asked) or self.settings.policy(Policy()) != Policy()
 
     @property
     def is_open(self) -> bool:
@@ -132,7 +149,7 @@ class Run:
     def reopen(self) -> None:
         """Take up a stored run. Gate options that are not given again stay as they were."""
         if isinstance(self.mode, Resumed) and not self._reopened:
-            self._reopened = self.is_stored = True
+            self._reopened = True
             store = self.open_store()
             last = store.runs.grading(self.id)
             policy = self._policy(last.policy)
@@ -140,7 +157,7 @@ class Run:
                 store.runs.make_latest(self.id)
                 self.mode.reopen(last, policy, self.invocation.root)
 
-    def open(self, tasks: Sequence[Task], partial: str | None, declared: Collection[Path]) -> None:
+    def open(self, tasks: Sequence[Task], selection: Selection) -> None:
         """Write the plan down. Raises, with nothing stored, if the gate could never be met."""
         if not tasks and not self.mode.calls_agents:
             raise Error(
@@ -157,14 +174,14 @@ class Run:
             with store.transaction():
                 for note in self.mode.adopt(tasks):
                     self.note(note)
+                if (record := store.runs.get(self.id)).partial is None:
+                    store.runs.update(replace(record, partial=selection.partial))
         else:
             plan.refuse_unreachable(sequential=plan.wants_draws)
-            self._create(store, plan, partial, declared)
-        self._plan, self.is_stored = plan, True
+            self._create(store, plan, selection)
+        self._plan = plan
 
-    def _create(
-        self, store: Store, plan: Plan, partial: str | None, declared: Collection[Path]
-    ) -> None:
+    def _create(self, store: Store, plan: Plan, selection: Selection) -> None:
         invocation, seed = self.invocation, self.settings.seed
         commit, dirty = git_state(invocation.root)
         inputs = sorted((task.id, task.fingerprints.get("input", "")) for task in plan.records)
@@ -179,26 +196,29 @@ class Run:
             dirty=dirty,
             fingerprint=fingerprint(inputs),
             profile=self._profile,
-            partial=partial,
+            partial=selection.partial,
             seed=random.SystemRandom().getrandbits(32) if seed is None else seed,
         )
         files = project_files(invocation.root)
-        self.note(self.mode.link(record, plan.tasks, plan.policy, files, declared))
+        self.note(self.mode.link(record, plan.tasks, plan.policy, files, selection.declared_files))
         with store.transaction():
             if store.runs.add(record):  # unless another worker was first
                 store.runs.add_grading(self.id, Grading(now(), plan.policy, commit))
                 store.runs.save_tasks(self.id, plan.records)
                 store.project_files.put(self.id, files, run=self.id)
+                chosen = {"paths": selection.paths, "left_out": selection.left_out}
+                store.selections.put(self.id, chosen, run=self.id)
                 if plan.policy.baseline:
                     store.baselines.put(plan.policy.baseline["run"], True)
 
-    def add(self, task: Task) -> None:
-        """A task that turned up only when its test ran."""
+    def save(self, task: Task) -> None:
+        """A task that turned up, or told more of itself, only when its test ran."""
         self.open_store().runs.save_tasks(self.id, [task.record])
 
-    def drop(self, task: Task) -> None:
-        """A task that was skipped, unless it has trials already."""
-        self.open_store().runs.drop_unrun_task(self.id, task.record.id)
+    def expect_failure(self, task: Task) -> None:
+        if not task.expected_to_fail:
+            task.expect_failure()
+            self.save(task)
 
     @property
     def planned_trials(self) -> int | None:
@@ -284,26 +304,32 @@ class Run:
         entry = next(self.open_store().tallies.entries(self.id, task.record.id, number), None)
         return self.mode.work(task, number, entry)
 
-    def inline(self, task: Task, number: int) -> InlineTrial:
+    def inline(self, task: Task, number: int, soft_failures: SoftFailures) -> InlineTrial:
         """For one execution of an ordinary test. Running it again never replaces its evidence."""
         self.start(())
+        self._abandoned = self._budget.trials.under_way
         work = self.work_for(task, number)
         if work and work.needs_agent:
-            return InlineTrial(self.settings, task, number, payer=self)
+            return InlineTrial(self.settings, task, number, payer=self, soft_failures=soft_failures)
         trial = self.open_store().trials.find(self.id, task.record.id, number)
         if trial is None:
             raise Error(f"Run {self.id} has no trial {number} of {task.record.id} to grade.")
-        return InlineTrial(self.settings, task, number, stored=trial.evidence)
+        return InlineTrial(
+            self.settings, task, number, stored=trial.evidence, soft_failures=soft_failures
+        )
 
-    def admit(self, task: Task, job: Job) -> None:
+    def admit(self, task: Task, job: Job) -> bool:
         scheduler, record = self.start(()), task.record
         if not scheduler.admit_trial():
+            if self._budget.trials.under_way > self._abandoned and not scheduler.stopped:
+                return False  # what they cost may leave room
             scheduler.stop(scheduler.why_held_back())
             raise StopRun(scheduler.stopped or "")
         if record.agent is None:
             record.input, record.faults = describe_script(job.script), [f.tool for f in job.faults]
             record.agent, record.scripted = job.agent.name, job.agent.scripted
-            self.add(task)
+            self.save(task)
+        return True
 
     def pay_for(self, evidence: Evidence) -> Evidence:
         self.start(()).pay_for(evidence)
@@ -323,6 +349,16 @@ class Run:
         self.start(()).grade(Work(task, number), trial, inline.checklist)
         self._work_until(lambda: self._inline_grade is not None)
         return self._inline_grade
+
+    def fail_inline(self, task: Task, number: int, why: str) -> None:
+        """pytest failed the test of a trial after it was graded, as a fixture's tear-down can."""
+        store = self.open_store()
+        trial = store.trials.find(self.id, task.record.id, number)
+        if trial and trial.grade and trial.grade.outcome in ("passed", "pending"):
+            checks = [*trial.grade.checks, CheckResult("passes in pytest", "fail", message=why)]
+            store.grades.add_all(
+                store.runs.grading(self.id).number, {trial.id: decide_outcome(checks)}
+            )
 
     def graded(self, work: Work, grade: Grade) -> None:
         self._passes[work.task.record.id] += grade.outcome == "passed"
@@ -368,19 +404,19 @@ class Run:
                 self.note(watchdog.warnings.popleft())
             with self._amending() as grading:
                 grading.notes = list(dict.fromkeys([*grading.notes, *self._notes]))
+                grading.skips += [skip for skip in self.untried if skip not in grading.skips]
                 grading.stopped = grading.stopped or self.stopped or self.failure
 
-    def finish(
-        self, failures: Mapping[str, str], passes: set[str], stopped: str | None, seconds: float
-    ) -> Summary:
-        """`failures` and `passes` are those of ordinary tests and files, by node."""
-        cleared = self.mode.cleared(passes) if isinstance(self.mode, Resumed) else set()
+    def add_problem(self, problem: Problem) -> None:
+        """At once, so that a kill and a resume cannot lose it."""
         with self._amending() as grading:
-            kept = {one.node: one.message for one in grading.problems if one.node not in cleared}
-            grading.problems = [Problem(*failure) for failure in {**kept, **failures}.items()]
-            grading.stopped = grading.stopped or stopped
-            grading.seconds = round((grading.seconds or 0) + seconds, 3)
-            grading.finished = True
+            grading.problems.append(problem)
+
+    def finish(self, sitting: Sitting) -> None:
+        with self._amending() as grading:
+            account(self.open_store(), self.id, self.mode, grading, sitting)
+
+    def summarize(self) -> Summary:
         store = self.open_store()
         return summarize(store, store.runs.get(self.id))
 

@@ -7,6 +7,7 @@ from evalpyramid._records.runs import Decision
 
 EXIT_CODES: dict[Decision, int] = {"ship": 0, "block": 1, "undecided": 3}
 MOST_NAMED = 5
+_WORST_FIRST: tuple[Decision, ...] = ("block", "undecided", "ship")
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,9 @@ def decide(reasons: Sequence[Reason]) -> Gate:
 
 
 def worst(reasons: Sequence[Reason]) -> Decision:
+    """Ship has to be earned: where no rule speaks for it, nothing is decided."""
     found = {reason.decision for reason in reasons}
-    return "block" if "block" in found else "undecided" if "undecided" in found else "ship"
+    return next((decision for decision in _WORST_FIRST if decision in found), "undecided")
 
 
 def name_some(texts: list[str], rest: str) -> list[str]:

@@ -39,8 +39,12 @@ def _pass_rates(facts: Facts) -> list[Reason]:
         # The corrected rate is held to the suite's threshold, so the observed one must not be.
         results = replace(results, policy=replace(policy, min_pass_rate=0.0))
     if tested := results.tested:
-        return [Reason(tested.decision, text) for text in tested.reasons]
-    return [*_task_rates(results), *_suite_rate(results)]
+        reasons = [Reason(tested.decision, text) for text in tested.reasons]
+    else:
+        reasons = [*_task_rates(results), *_suite_rate(results)]
+    if not reasons and results is facts.results and results.pass_rate is not None:
+        return [Reason("ship", f"The pass rate is {percent(results.pass_rate)}; none is required.")]
+    return reasons
 
 
 def _task_rates(results: Results) -> Iterator[Reason]:
@@ -78,10 +82,32 @@ def _suite_rate(results: Results) -> Iterator[Reason]:
 
 def _failed_tests(facts: Facts) -> Iterator[Reason]:
     texts = [
-        f"{problem.node} failed: {shorten(problem.message.partition(chr(10))[0], 200)}"
+        f"{problem.node} failed: {_first_line(problem.message)}"
         for problem in facts.results.grading.problems
     ]
     return (Reason("block", text) for text in name_some(texts, "tests failed"))
+
+
+def _skipped_tests(facts: Facts) -> Iterator[Reason]:
+    skips = facts.results.grading.skips
+    texts = [
+        f"{skip.node} {'is critical' if skip.kind == 'task' else 'has a critical task'}, and was "
+        f"skipped: {_first_line(skip.reason).rstrip('.')}. Run it, or deselect it to do without."
+        for skip in skips
+        if skip.critical
+    ]
+    yield from (
+        Reason("undecided", text) for text in name_some(texts, "critical ones were skipped")
+    )
+    for kind, noun in (("task", "task"), ("module", "whole module"), ("test", "other test")):
+        if alike := [skip for skip in skips if skip.kind == kind and not skip.critical]:
+            named = [f"{skip.node} ({_first_line(skip.reason, 80)})" for skip in alike]
+            listed = ", ".join(name_some(named, "in `evalpyramid show --json`")).rstrip(".")
+            yield Reason(None, f"{counted(len(alike), noun)} skipped, and not passed: {listed}.")
+
+
+def _first_line(text: str, limit: int = 200) -> str:
+    return shorten(text.partition("\n")[0], limit)
 
 
 def _unfinished(facts: Facts) -> Iterator[Reason]:
@@ -277,6 +303,7 @@ def _against_limit(comparison: Comparison, figure: Figure, limit: float) -> Reas
 RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _pass_rates,
     _failed_tests,
+    _skipped_tests,
     _unfinished,
     _judge_agreement,
     _corrected_rate,

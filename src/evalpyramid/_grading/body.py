@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalpyramid._grading.checklist import Checklist, DeferredCheck, ends_session
+from evalpyramid._grading.checklist import Checklist, DeferredCheck, SoftFailures, ends_session
 from evalpyramid._grading.trial import Trial
 from evalpyramid._introspection.checks import skipped_an_always_check
 from evalpyramid._records.evidence import Evidence
@@ -38,9 +38,10 @@ class Body:
     parameter: str  # the one that takes the trial
     arguments: Mapping[str, Any]
     case: Mapping[str, Any]
+    soft_failures: SoftFailures = list
 
     def run(self, task: TaskRecord, number: int, evidence: Evidence) -> Checklist:
-        checklist = Checklist(self.function)
+        checklist = Checklist(self.function, self.soft_failures)
         if evidence.error and evidence.seconds is None:
             return checklist  # the agent never started
         trial: Trial[Any] = Trial(

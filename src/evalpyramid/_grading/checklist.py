@@ -14,6 +14,8 @@ from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Verdict
 
 Failures: TypeAlias = type[Exception] | tuple[type[Exception], ...]
+# Takes the failures that pytest's plugins have noted, and not raised, since it was last called.
+SoftFailures: TypeAlias = Callable[[], list[str]]
 
 _MAX_MESSAGE = 8_000
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -43,7 +45,11 @@ class DeferredCheck(Protocol):
 class Checklist:
     """The checks that a body has stated on one trial, and what each has read."""
 
-    def __init__(self, body: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self, body: Callable[..., Any] | None = None, soft_failures: SoftFailures = list
+    ) -> None:
+        self.soft_failures = soft_failures
+        self.unraised: list[str] = []  # soft failures of the check under way or of the body
         self.results: list[CheckResult] = []
         self.deferred: list[DeferredCheck] = []
         self.first_error: BaseException | None = None  # for the debugger
@@ -92,8 +98,14 @@ class Checklist:
     def close(self, error: BaseException | None) -> None:
         """The body has ended, with `error` or with none."""
         self.watch.stop()
+        error = self.or_soft_failure(error)
         if error is not None or self.watch.found:
             self.record(BODY_CHECK, error, mandatory=True)
+
+    def or_soft_failure(self, error: BaseException | None) -> BaseException | None:
+        """What the check that is ending ended in."""
+        unraised, self.unraised = self.unraised + self.soft_failures(), []
+        return AssertionError("\n".join(unraised)) if unraised and error is None else error
 
 
 @dataclass(eq=False, repr=False)
@@ -111,6 +123,7 @@ class NamedCheck:
         checklist.watch.stop()
         self._name = checklist.unique(self._name)
         self._outer = checklist.reads, checklist.tools
+        self._unraised, checklist.unraised = checklist.unraised + checklist.soft_failures(), []
         checklist.reads, checklist.tools = {}, {}
         checklist.depth += 1
         last_explanation.set(str)
@@ -125,6 +138,7 @@ class NamedCheck:
             return False
         checklist = self._checklist
         checklist.depth -= 1
+        error, checklist.unraised = checklist.or_soft_failure(error), self._unraised
         # A check that reads nothing itself works on what the body read before it.
         checklist.reads, checklist.tools = (
             checklist.reads or self._outer[0],
@@ -157,6 +171,8 @@ def ends_session(error: BaseException) -> bool:
 def _explain(error: BaseException) -> str:
     if isinstance(error, Unknown):
         return f"unknown: {error}"
+    if type(error).__name__ == "XFailed":
+        return f"It called pytest.xfail({str(error)!r}). To excuse a task, use @pytest.mark.xfail."
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_ours(f.filename)]
     text = _COLOUR.sub("", str(error)).strip()
     if not is_failure(error):

@@ -8,6 +8,7 @@ import functools
 import inspect
 import linecache
 import os
+import sys
 import sysconfig
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,8 @@ from typing import Any
 
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_")
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_RUNS = {"run", "run_async"}
+_RUN = object()  # stands for either, which are loaded on first use
 
 
 def is_ours(filename: str) -> bool:
@@ -102,3 +105,54 @@ def globals_named(function: FunctionType) -> list[object]:
 
     named = reach(map(scope.get, operands(function.__code__, "LOAD_GLOBAL")), attributes)
     return [value for value in named if not isinstance(value, ModuleType)]
+
+
+class RunFinder:
+    """Tells which tests can reach `ep.run`, going by the names in the user's code."""
+
+    def __init__(self) -> None:
+        self._cleared: dict[int, object] = {}  # all that an earlier search went through in vain
+
+    def reaches(self, roots: Iterable[object]) -> bool:
+        visited = {}
+        for value in reach(roots, self._parts):
+            if value is _RUN:
+                return True
+            visited[id(value)] = value
+        self._cleared |= visited
+        return False
+
+    def _parts(self, value: Any) -> list[object]:
+        """It asks no object for an attribute, since a proxy or a lazy module would act on that."""
+        kind = type(value)
+        if id(value) in self._cleared:
+            return []
+        if kind is functools.partial:
+            return [value.func, *value.args, *value.keywords.values()]
+        if kind in (MethodType, staticmethod, classmethod):
+            return [value.__func__]
+        if kind is FunctionType:
+            return self._of_function(value)
+        if not issubclass(kind, type):
+            return [kind, inspect.getattr_static(value, "__wrapped__", None)]
+        file = getattr(sys.modules.get(str(vars(value).get("__module__"))), "__file__", None)
+        members = (member for name, member in vars(value).items() if not name.startswith("test"))
+        return [*value.__bases__, *members] if file and is_users(file) else []
+
+    @staticmethod
+    def _of_function(function: FunctionType) -> list[object]:
+        code, package = function.__code__, sys.modules["evalpyramid"]
+        if is_ours(code.co_filename):
+            return [_RUN] if code.co_qualname in _RUNS else []
+        scope = function.__globals__
+        if not is_users(code.co_filename) and not any(v is package for v in scope.values()):
+            return [vars(function).get("__wrapped__")]
+        names = {name for inner in _with_nested(code) for name in inner.co_names}
+
+        def attributes(value: object) -> list[object]:
+            if value is package:
+                return [_RUN] if names & _RUNS else []
+            return [*map(vars(value).get, names)] if type(value) is ModuleType else []
+
+        imported = map(sys.modules.get, operands(code, "IMPORT_NAME"))
+        return [*reach([*map(scope.get, names), *imported, *bound_into(function)], attributes)]

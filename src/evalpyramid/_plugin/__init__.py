@@ -2,15 +2,19 @@
 
 import gc
 import os
+import re
+import threading
 import time
 import traceback
 from collections.abc import Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from evalpyramid._errors import Error
 from evalpyramid._plugin import compat
+from evalpyramid._plugin.outcomes import TASK, Outcomes
 from evalpyramid._settings import flag_arguments
 
 if TYPE_CHECKING:
@@ -18,9 +22,7 @@ if TYPE_CHECKING:
 
 MARK = "agent_eval"
 LISTENER = "evalpyramid-listener"
-# Attributes of a test report, which xdist carries to the controller.
-IN_RUN = "evalpyramid_in_run"  # the run is in the store
-STATUS = "evalpyramid_status"  # the report is about trials, which the gate reads from the store
+_CRITICAL = re.compile(rb"""critical["']?\s*[=:]\s*True|severity["']?\s*[=:]\s*["']critical""")
 
 # Trials in flight hold many young objects and no cycles, so most collections would find nothing.
 # Old objects are examined about as often as by default.
@@ -60,29 +62,30 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 class Listener:
-    """Notes how ordinary tests fare, and starts the session once a task turns up."""
+    """Notes how every test fares, and starts the session once a task turns up."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self.failures: dict[str, str] = {}
-        self.passes: set[str] = set()
-        self.collection_failed = False
+        self.outcomes = Outcomes()
         self.item: pytest.Item | None = None
+        self.phase: str | None = None  # kept here, since the session may start in the midst of one
         self.started = time.monotonic()
         self.run_id: str | None = None
         self.session: Session | None = None
         self._config = config
+        self._starting = threading.RLock()
 
     def start(self) -> "Session":
-        if self.session is None:
-            before = gc.get_threshold()
-            self._config.add_cleanup(lambda: gc.set_threshold(*before))
-            if 0 < before[0] < _GC_THRESHOLDS[0]:
-                gc.set_threshold(*_GC_THRESHOLDS)
-            from evalpyramid._plugin.session import RunSession
+        with self._starting:  # a test's threads may all reach `ep.run` at once
+            if self.session is None:
+                before = gc.get_threshold()
+                self._config.add_cleanup(lambda: gc.set_threshold(*before))
+                if 0 < before[0] < _GC_THRESHOLDS[0]:
+                    gc.set_threshold(*_GC_THRESHOLDS)
+                from evalpyramid._plugin.session import RunSession
 
-            self.session = RunSession(self._config, self, given_options(self._config))
-            self.run_id = self.session.run.id
-        return self.session
+                self.session = RunSession(self._config, self, given_options(self._config))
+                self.run_id = self.session.run.id
+            return self.session
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: object) -> None:
@@ -99,13 +102,44 @@ class Listener:
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, pytest.CollectReport]:
         report: pytest.CollectReport = yield
-        if report.failed and _holds_tasks(report) and not self._config.option.collectonly:
+        collects_only = self._config.option.collectonly
+        if report.failed and _explain(report, self._source(report)) and not collects_only:
             self.start().collection.broken = True
+        elif report.skipped and b"evalpyramid" in (source := self._source(report)):
+            self.start().collection.skipped_modules[report.nodeid] = bool(_CRITICAL.search(source))
+        elif self.session:
+            self.session.collection.found(report.result)
         return report
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self.collection_failed = self.collection_failed or report.failed
-        self._note(report)
+        source = b"" if report.passed else self._source(report)
+        if is_ours := b"evalpyramid" in source:
+            self.start()  # an xdist controller may hear of no task besides
+        critical = is_ours and selects_every_task(self._config) and _CRITICAL.search(source)
+        self.outcomes.collected(report, critical=bool(critical))
+
+    def _source(self, report: pytest.CollectReport) -> bytes:
+        """Of a file or a folder that was not collected, which is all there is to go by."""
+        path = Path(self._config.rootpath, report.fspath)
+        try:
+            return b"".join(map(Path.read_bytes, path.rglob("*.py") if path.is_dir() else [path]))
+        except OSError:
+            return b""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if MARK in self._config.option.markexpr:
+            from evalpyramid._plugin.collection import unmarked_tasks
+
+            for item in unmarked_tasks(self._config, items):
+                item.add_marker(MARK)  # too late to make it a marked test; in time for -m
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.outcomes.expect(item.nodeid for item in session.items)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        self.outcomes.expect(ids)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -116,29 +150,39 @@ class Listener:
         finally:
             testing.pop()
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        yield from self._during("call")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        yield from self._during("teardown")
+
+    def _during(self, phase: str) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        self.phase = phase
+        try:
+            yield
+        finally:
+            self.phase = None
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, IN_RUN):
-            self.start().run.is_stored = True
-        if report.when == "call" or report.failed:
-            self._note(report)
-
-    def _note(self, report: compat.Report) -> None:
-        if report.failed and not hasattr(report, STATUS):
-            self.failures.setdefault(report.nodeid, compat.cause_of(report))
-        elif not report.skipped:
-            self.passes.add(report.nodeid)
+        if hasattr(report, TASK):
+            self.start()
+        if self.outcomes.tested(report):
+            self.start().keep_failure(report.nodeid)
 
 
-def _holds_tasks(report: pytest.CollectReport) -> bool:
-    """Of a file that could not be collected. Our own error is shown with no traceback."""
+def selects_every_task(config: pytest.Config) -> bool:
+    return not config.option.keyword and config.option.markexpr.strip("() ") in ("", MARK)
+
+
+def _explain(report: pytest.CollectReport, source: bytes) -> bool:
+    """Whether a file that failed holds tasks. Our own error is shown with no traceback."""
     error = compat.collection_error(report)
     if isinstance(error, Error):
         module, frames = os.path.basename(report.fspath), traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if os.path.basename(frame.filename) == module]
         report.longrepr = f"{report.fspath}:{lines[-1]}: {error}" if lines else str(error)
         return True
-    try:
-        with open(report.fspath, "rb") as file:
-            return error is not None and b"evalpyramid" in file.read()
-    except OSError:
-        return False
+    return error is not None and b"evalpyramid" in source

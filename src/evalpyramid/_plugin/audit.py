@@ -67,7 +67,7 @@ class AuditSession(Session):
         items[:] = self._stored
 
     def _take_turn(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any]) -> None:
-        task.bind(arguments)
+        task.bind(arguments, self._soft_failures)
         self._auditor.audit(replace(task, record=self._stored[item]))
 
     @pytest.hookimpl(tryfirst=True)
@@ -83,7 +83,9 @@ class AuditSession(Session):
         if not evidence.turns:
             # It never called ep.run, so whatever it tests, it would run for real.
             raise TrialError("It does not use ep.run, so it has no evidence.", who="grader")
-        self._inline = inline = InlineTrial(self.run.settings, task, number, stored=evidence)
+        self._inline = inline = InlineTrial(
+            self.run.settings, task, number, stored=evidence, soft_failures=self._soft_failures
+        )
         try:
             item.runtest()
         except BaseException as error:
@@ -103,10 +105,10 @@ class AuditSession(Session):
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if not report.passed:
+        if not self._is_subtest(call) and not report.passed:
             what = "It is skipped" if report.skipped else f"Its {report.when} failed"
             self._auditor.pass_over(self._stored[item].id, f"{what}: {compat.cause_of(report)}")
         return report

@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from evalpyramid._engine.run import Run
+from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._plugin import compat
 from evalpyramid._plugin.collection import PARAMETER, Collection, will_skip
 from evalpyramid._records.describe import counted
@@ -42,7 +43,8 @@ class _Needs:
 class Batches:
     """A plugin of its own, which watches fixtures come and go."""
 
-    def __init__(self, run: Run, collection: Collection) -> None:
+    def __init__(self, run: Run, collection: Collection, soft_failures: SoftFailures) -> None:
+        self._soft_failures = soft_failures
         self._run = run
         self._collection = collection
         self._started: dict[pytest.Item, Task] = {}
@@ -65,7 +67,7 @@ class Batches:
     def take(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any]) -> None:
         """Returns once the item's task is complete, or the run has stopped."""
         if item not in self._started:
-            task.bind(arguments)
+            task.bind(arguments, self._soft_failures)
             self._start({item: task}, item)
         # Anything else that pytest runs might patch what a trial sees, so the batch ends first.
         others_run_on = self._following.get(item) in self._started
@@ -102,7 +104,7 @@ class Batches:
             if obstacle := self._obstacle(item, intruders):
                 obstacles.append(obstacle)
             else:
-                task.bind(self._arguments(item))
+                task.bind(self._arguments(item), self._soft_failures)
                 batch[item] = task
         return obstacles
 

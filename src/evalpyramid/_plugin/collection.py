@@ -1,18 +1,25 @@
 """From pytest's items to tasks: one item for each task, and marks to select them by."""
 
+import contextlib
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
+from evalpyramid._engine.accounting import Selection
 from evalpyramid._engine.run import Run
-from evalpyramid._errors import Error, choices
-from evalpyramid._plugin import MARK, compat
+from evalpyramid._errors import Error, StoreError, choices
+from evalpyramid._introspection.functions import RunFinder
+from evalpyramid._plugin import MARK, compat, selects_every_task
 from evalpyramid._records.describe import counted
+from evalpyramid._records.runs import Skip
+from evalpyramid._settings import store_folder
+from evalpyramid._store.store import Store
 from evalpyramid._tasks.declaration import Declaration
 from evalpyramid._tasks.derived import DerivedTasks
 from evalpyramid._tasks.task import OPTION_NAMES, Task, TaskOptions
@@ -35,11 +42,16 @@ class Collection:
 
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self.places: dict[pytest.Item, Place] = {}
-        self.declared_files: set[Path] = set()
+        self.skipping: dict[pytest.Item, Place] = {}  # selected, but a mark will skip them
+        self.skipped_modules: dict[str, bool] = {}  # with tasks, and whether one is critical
+        self.refusals: dict[pytest.Item, str] = {}  # why an item cannot be run as it asks
+        self._declared_files: set[Path] = set()
         self.broken = False  # a file with tasks could not be collected
         self._config = config
         self._run = run
         self._collected: set[str] = set()  # the ids of tasks, selected or not
+        self._found: list[pytest.Item] = []
+        self._selected: set[pytest.Item] = set()
         self._deselected_repeats = False
         self._sole: dict[int, Task] = {}  # by the id of a declaration that makes only one
         self._marks: dict[str, pytest.MarkDecorator] = {}
@@ -47,6 +59,21 @@ class Collection:
     @property
     def tasks(self) -> list[Task]:
         return list({place.task.record.id: place.task for place in self.places.values()}.values())
+
+    @property
+    def needs_decision(self) -> bool:
+        """Even if no task will run. Skipping them all is no way past a gate or a critical task."""
+        modules = self.skipped_modules if selects_every_task(self._config) else {}
+        critical = [
+            *modules.values(),
+            *(one.task.record.critical for one in self.skipping.values()),
+        ]
+        skipped = any(critical) or (critical and self._run.has_gate)
+        return bool(self.places or self.broken or self._run.mode.continued or skipped)
+
+    def found(self, nodes: Iterable[object]) -> None:
+        """What a collector holds, before the arguments or any option have picked from it."""
+        self._found += [node for node in nodes if isinstance(node, pytest.Function)]
 
     def declared_task(self, item: pytest.Item | None) -> Task | None:
         place = self.places.get(item) if item else None
@@ -81,8 +108,12 @@ class Collection:
     def _expand_task(self, metafunc: pytest.Metafunc, declaration: Declaration) -> None:
         run, marked = self._run, _marked_options(metafunc.definition)
         tasks = declaration.tasks(marked, run.settings, run.open_store)
-        tasks = [*self._derived.added_to(tasks, declaration.rephrasing, lambda: _helpers(metafunc))]
-        self.declared_files.update(declaration.declared_files)
+        tasks = [
+            *self._derived.added_to(
+                tasks, declaration.rephrasing, lambda: _helpers(metafunc.definition)
+            )
+        ]
+        self._declared_files.update(declaration.declared_files)
         for tag in {tag for task in tasks for tag in task.record.tags}:
             self._mark(tag)
         if len(tasks) == 1 and not tasks[0].label:
@@ -109,6 +140,9 @@ class Collection:
         for item in items:
             if not isinstance(item, pytest.Function) or not item.get_closest_marker(MARK):
                 continue
+            if compat.is_unittest(item) and (refusal := self._refusal_in_unittest(item)):
+                self.refusals[item] = refusal
+                continue
             given = dict(compat.parameters(item))
             ours = given.pop(PARAMETER, None)
             if declaration := getattr(item.function, DECLARATION, None):
@@ -125,11 +159,21 @@ class Collection:
             self.places[item] = place
             self._collected.add(record.id)
 
+    def _refusal_in_unittest(self, item: pytest.Function) -> str | None:
+        """pytest makes just one item of such a method, and tells no plugin beforehand."""
+        repeats = _marked_options(item).record(self._run.settings).trials > 1
+        if not repeats and not hasattr(item.function, DECLARATION):
+            return None
+        return (
+            f"{item.name} is in a unittest.TestCase, whose methods pytest cannot give cases or "
+            "trials. Move it to a plain class or function, or call ep.run() in it, with no mark."
+        )
+
     def place_unmarked(self, item: pytest.Function) -> Place:
         """Without the mark it stays an ordinary test, which fails the run whenever it fails."""
         place = self.places[item] = Place(self._ordinary_task(item, item.nodeid))
         record = place.task.record
-        record.trials, record.min_pass_rate = 1, 0.0 if item.get_closest_marker("xfail") else 1.0
+        record.trials, record.min_pass_rate = 1, 1.0
         return place
 
     def _ordinary_task(self, item: pytest.Function, id: str) -> Task:
@@ -150,62 +194,114 @@ class Collection:
         """Whether a run that goes on from a stored one has anything to do for the item."""
         run, place = self._run, self.places.get(item)
         id = place.task.record.id if place else item.nodeid
-        if run.open_store().runs.stored_id(id) not in run.mode.stored:
-            return place is None
+        if not self._is_stored(id):
+            if place is None or self._was_left_out(item):
+                return place is None
+            if not run.mode.calls_agents:
+                why = "it is newer than the run, and a re-grade calls no agent"
+                run.untried.append(Skip(id, why, "task", place.task.record.critical))
+            return run.mode.calls_agents
         if place is None and isinstance(item, pytest.Function):
             place = self.place_unmarked(item)
         return not (place and place.task.is_ordinary) or bool(
             run.work_for(place.task, place.number)
         )
 
+    def _is_stored(self, task: str) -> bool:
+        stored = self._run.mode.stored
+        return bool(stored) and self._run.open_store().runs.stored_id(task) in stored
+
+    @cached_property
+    def _first_selection(self) -> tuple[list[str], set[str]] | None:
+        chosen = self._run.open_store().selections.get(self._run.id)
+        return (chosen["paths"], set(chosen["left_out"])) if chosen else None
+
+    def _was_left_out(self, item: pytest.Item) -> bool:
+        """On purpose, when the run began. Any other task that it lacks is new."""
+        if self._first_selection is None:  # format 1 did not say which
+            return bool(self._run.mode.continued and self._run.mode.continued.partial)
+        paths, left_out = self._first_selection
+        root, redactor = self._config.rootpath, self._run.open_store().redactor
+        searched = not paths or any(item.path.is_relative_to(root / path) for path in paths)
+        return not searched or redactor.text(item.nodeid) in left_out
+
     def settle(self, items: Sequence[pytest.Item]) -> None:
         """Keep only what will run, now that selection is over."""
+        self._selected = set(items)
         selected = {item: self.places[item] for item in items if item in self.places}
         left = (place for item, place in self.places.items() if item not in selected)
         self._deselected_repeats = any(place.task.is_ordinary for place in left)
-        self.places = {item: place for item, place in selected.items() if not will_skip(item)}
+        self.skipping = {item: place for item, place in selected.items() if will_skip(item)}
+        self.places = {item: place for item, place in selected.items() if item not in self.skipping}
         repeats: dict[str, list[Place]] = defaultdict(list)
         for item, place in self.places.items():
             record = place.task.record
-            if (record.min_pass_rate is None or record.swept) and _holds(item, "xfail"):
-                record.min_pass_rate = 0.0
-            if place.task.is_ordinary and not self._run.mode.continued:
+            if compat.expects_failure(item):
+                place.task.expect_failure()
+            if place.task.is_ordinary and not self._is_stored(record.id):
                 repeats[record.id].append(place)
         for places in repeats.values():
             places[0].task.record.trials = len(places)
             for number, place in enumerate(sorted(places, key=lambda one: one.number), 1):
                 place.number = number
 
-    def partial(self) -> str | None:
-        """How the selection falls short of the suite."""
-        config, selected, known = self._config, len(self.tasks), len(self._collected)
-        if config.args_source == pytest.Config.ArgsSource.ARGS:
-            known += self._uncollected()
-        if known > selected:
-            return f"{selected:,} of {counted(known, 'task')}"
+    def selection(self) -> Selection:
+        config, paths = self._config, []
+        if by_paths := config.args_source == pytest.Config.ArgsSource.ARGS:
+            given = (config.invocation_params.dir / one.partition("::")[0] for one in config.args)
+            paths = [os.path.relpath(path, config.rootpath) for path in given if path.exists()]
+        others = [item for item in self._found if item not in self._selected]
+        left_out = [item.nodeid for item in others if item.get_closest_marker(MARK)]
+        unmarked = {item.nodeid for item in unmarked_tasks(config, others)}
+        return Selection(self._partial(unmarked, by_paths), paths, left_out, self._declared_files)
+
+    def _partial(self, unmarked: set[str], by_paths: bool) -> str | None:
+        config, stored = self._config, self._run.mode.stored
+        selected = {one.task.record.id for one in (*self.places.values(), *self.skipping.values())}
+        selected |= {skip.node for skip in self._run.untried}
+        missing = sum(not self._is_stored(id) for id in (self._collected | unmarked) - selected)
+        missing += self._uncollected() if by_paths and not stored else 0
+        if missing:
+            count = len(stored) + sum(not self._is_stored(id) for id in selected)
+            return f"{count:,} of {counted(count + missing, 'task')}"
         picked = any("::" in argument for argument in config.args) or config.getoption("lf", False)
-        return "tests were picked one by one" if picked or self._deselected_repeats else None
+        picked = (picked or self._deselected_repeats) and not stored
+        return "tests were picked one by one" if picked else None
 
     def _uncollected(self) -> int:
         """How many tasks earlier runs had in files that still exist, but were not collected."""
-        runs, known = self._run.open_store(create=True).runs, set[str]()
-        for run in runs.all(limit=5):
-            if run.origin == "pytest":
-                known.update(runs.task_ids(run.id))
-                if not run.partial:
-                    break
+        known = _earlier_tasks(self._config)
         files = [task.partition("::")[0] for task in known]
         absent = set(files) - {task.partition("::")[0] for task in self._collected}
         absent = {file for file in absent if (self._config.rootpath / file).is_file()}
         return sum(file in absent for file in files)
 
 
-def _helpers(metafunc: pytest.Metafunc) -> list[object]:
-    """Where a body can find checks without naming a global: its class and its fixtures."""
-    found = (compat.fixture_definition(metafunc.definition, n) for n in metafunc.fixturenames)
-    methods = vars(metafunc.cls).items() if metafunc.cls else ()
+def _earlier_tasks(config: pytest.Config) -> set[str]:
+    """Those of the last runs, back to one of the whole suite."""
+    known: set[str] = set()
+    with contextlib.suppress(StoreError), Store(store_folder(config.rootpath)) as store:
+        for run in store.runs.all(limit=5):
+            if run.origin == "pytest":
+                known.update(store.runs.task_ids(run.id))
+                if not run.partial:
+                    break
+    return known
+
+
+def unmarked_tasks(config: pytest.Config, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+    """The tests with no mark that have called `ep.run` before, or whose code can reach it."""
+    plain = [i for i in items if isinstance(i, pytest.Function) and not i.get_closest_marker(MARK)]
+    known, finder = _earlier_tasks(config) if plain else set(), RunFinder()
+    return [i for i in plain if i.nodeid in known or finder.reaches([i.function, *_helpers(i)])]
+
+
+def _helpers(test: pytest.Function) -> list[object]:
+    """What a test can call without naming a global: its class's methods and its fixtures."""
+    found = (compat.fixture_definition(test, name) for name in test.fixturenames)
+    members = (vars(base).items() for base in test.cls.__mro__[:-1]) if test.cls else ()
     return [
-        *(method for name, method in methods if not name.startswith("test")),
+        *(member for own in members for name, member in own if not name.startswith("test")),
         *(definition.func for definition in found if definition),
     ]
 
@@ -222,11 +318,8 @@ def _marked_options(node: pytest.Item) -> TaskOptions:
     return options
 
 
-def _holds(item: pytest.Item, mark: str) -> bool:
-    return any(not isinstance(one, str) and one for one in compat.conditions(item, mark))
-
-
 def will_skip(item: pytest.Item) -> bool:
-    not_run = any(mark.kwargs.get("run") is False for mark in item.iter_markers("xfail"))
-    skipped = item.get_closest_marker("skip") is not None or _holds(item, "skipif")
-    return skipped or (not_run and _holds(item, "xfail"))
+    """A condition that is a string is left to pytest, which reads it when the test's turn comes."""
+    holds = (one and not isinstance(one, str) for one in compat.conditions(item, "skipif"))
+    skipped = item.get_closest_marker("skip") is not None or any(holds)
+    return skipped or compat.expects_failure(item, unrun=True)

@@ -1,6 +1,8 @@
 """All that leans on the internals or the versions of pytest and of other plugins."""
 
+import contextlib
 import sys
+import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
@@ -93,14 +95,97 @@ def conditions(item: pytest.Item, mark: str) -> list[object]:
     ]
 
 
-def is_expected_failure(report: pytest.TestReport) -> bool:
-    return hasattr(report, "wasxfail")
+def expects_failure(item: pytest.Item, *, unrun: bool = False) -> bool:
+    """By pytest's own reading of `xfail`. With `unrun`, only if that says not to run the test."""
+    if not item.get_closest_marker("xfail") or item.config.getoption("runxfail", False):
+        return False
+    from _pytest.skipping import evaluate_xfail_marks
+
+    with contextlib.suppress(pytest.fail.Exception):  # a bad condition, which pytest will report
+        return (xfail := evaluate_xfail_marks(item)) is not None and not (unrun and xfail.run)
+    return False
+
+
+def is_skip(error: BaseException | None) -> bool:
+    skip_test = getattr(sys.modules.get("unittest"), "SkipTest", pytest.skip.Exception)
+    return isinstance(error, pytest.skip.Exception | skip_test)
+
+
+def was_skipped(report: pytest.TestReport) -> bool:
+    """Its test did not run. A subtest's skip is not its test's, nor is an expected failure."""
+    if not report.skipped or hasattr(report, "context"):
+        return False
+    return report.when == "setup" or (report.when == "call" and not hasattr(report, "wasxfail"))
+
+
+def will_be_rerun(report: pytest.TestReport) -> bool:
+    """By pytest-rerunfailures, which gives such a failure an outcome of its own."""
+    return str(report.outcome) == "rerun"
+
+
+def is_unittest(item: pytest.Item) -> bool:
+    return hasattr(item, "addError")
+
+
+def error_of(item: pytest.Item, call: pytest.CallInfo[None]) -> BaseException | None:
+    """What the test ended in. A unittest case keeps that to itself until the report is made."""
+    if kept := getattr(item, "_excinfo", None):
+        call.excinfo = kept.pop(0)
+    return call.excinfo.value if call.excinfo else None
+
+
+def end_in(call: pytest.CallInfo[None], error: BaseException | None) -> None:
+    """Before the report is made, so that `xfail` and every plugin see the test end so."""
+    if error is None:
+        call.excinfo = None
+    elif not call.excinfo or call.excinfo.value is not error:
+        try:
+            raise error
+        except BaseException:
+            call.excinfo = pytest.ExceptionInfo.from_current()
+
+
+def take_soft_failures() -> list[str]:
+    """Those that pytest-check has noted. It would report them for whichever item is under way."""
+    log = sys.modules.get("pytest_check.check_log")
+    if log is None or not (failures := log.get_failures()):
+        return []
+    if getattr(log, "get_xfailed_failure", lambda: None)():
+        return []
+    log.clear_failures()
+    return [failure.removeprefix("FAILURE: ") for failure in failures]
+
+
+class TestTimer:
+    """pytest-timeout's clock. A task's item waits for the trials of others too, so the clock
+    starts again whenever one of them ends."""
+
+    def __init__(self) -> None:
+        self._running: dict[str, Any] = {}
+        self._since = 0.0
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
+        self._running, self._since = {"item": item, "settings": settings}, time.monotonic()
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_cancel_timer(self) -> None:
+        self._running = {}
+
+    def restart(self) -> None:
+        running = self._running
+        if running and time.monotonic() - self._since > running["settings"].timeout / 20:
+            hooks = running["item"].config.hook
+            hooks.pytest_timeout_cancel_timer(item=running["item"])
+            hooks.pytest_timeout_set_timer(**running)
 
 
 def cause_of(report: Report) -> str:
     """Why a test or a file failed or was skipped, without the traceback."""
     if isinstance(report.longrepr, tuple):
         return report.longrepr[2].removeprefix("Skipped: ")
+    if report.skipped and hasattr(report, "wasxfail"):
+        return f"xfail: {report.wasxfail}"
     crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", None)
     lines = str(report.longrepr).strip().splitlines() or [""]
     marked = [line[1:].strip() for line in lines if line[:2] == "E "]

@@ -1,22 +1,25 @@
 """The end of a pytest run: one summary, which sets the exit code and is printed last."""
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
+from evalpyramid._engine.accounting import EXIT_STATUS, Sitting
 from evalpyramid._engine.run import Run
 from evalpyramid._errors import Error
 from evalpyramid._gate.summary import Summary
 from evalpyramid._plugin import Listener, compat
-from evalpyramid._records.describe import printable
+from evalpyramid._records.describe import counted, printable
+from evalpyramid._records.runs import Problem, Skip
 
 STOPPED = "evalpyramid stopped the run"
 _NO_TASK = (
     "No task was selected, so there is nothing to decide on. Check the paths, -k and -m, and that "
     "tasks are not all skipped. `pytest --collect-only -m agent_eval` lists them."
 )
+_ALL_SKIPPED = "Every task was skipped, so nothing was decided."
 _GATE_NODE = "evalpyramid::gate"
 
 
@@ -28,8 +31,10 @@ class Ending:
         self._config = config
         self._listener = listener
         self._run = run
-        self._lines: Callable[[int], str] | None = None
+        self._summary: Summary | None = None
+        self._all_skipped = False
         self._error: str | None = None
+        self._shipped = False
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
@@ -44,7 +49,7 @@ class Ending:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         try:
             self._run.close()
-            if self._run.invocation.shared_run or self.refused or self._config.option.collectonly:
+            if self._run.invocation.shared_run or self.refused or runs_no_test(self._config):
                 return
             ships = self._conclude(session)
         except Error as error:
@@ -52,18 +57,34 @@ class Ending:
         if not ships and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
+    @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_last(self, session: pytest.Session) -> Generator[None, None, None]:
+        """A plugin can fail a run with no test to show for it, as one for coverage does."""
+        yield
+        if self._shipped and session.exitstatus != pytest.ExitCode.OK:
+            why = f"It exits with status {int(session.exitstatus)}, for a reason given above."
+            self._run.add_problem(Problem(EXIT_STATUS, why))
+            self._summary = self._run.summarize()
+        if self._summary:
+            from evalpyramid._reports.markdown import write_step_summary
+
+            write_step_summary(self._summary)
+
     def _conclude(self, session: pytest.Session) -> bool:
-        run, listener = self._run, self._listener
+        run, outcomes = self._run, self._listener.outcomes
         nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
         if not run.is_stored:
-            if (run.invocation.options or nothing_ran) and not listener.failures:
+            if (run.invocation.options or nothing_ran) and not outcomes.failures:
                 self._error = _NO_TASK
+            self._all_skipped = any(kind == "task" for _, kind, _ in outcomes.skips.values())
             return self._error is None
-        seconds = time.monotonic() - listener.started
-        summary = run.finish(
-            listener.failures, listener.passes, self._why_stopped(session), seconds
-        )
-        self._present(summary)
+        skips = [Skip(node, *rest) for node, rest in outcomes.skips.items()]
+        skips += [Skip(node, "pytest ended before it", "test") for node in outcomes.unreached]
+        problems = [Problem(node, *rest) for node, rest in outcomes.failures.items()]
+        seconds = time.monotonic() - self._listener.started
+        run.finish(Sitting(problems, skips, outcomes.passes, self._why_stopped(session), seconds))
+        summary = self._summary = run.summarize()
+        self._shipped = summary.gate.decision == "ship"
         if summary.gate.decision != "ship" and not session.testsfailed:
             self._report_gate_as_failed(summary)
         if nothing_ran:  # a resume that had nothing left to do
@@ -72,24 +93,12 @@ class Ending:
 
     def _why_stopped(self, session: pytest.Session) -> str | None:
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
-            return None if self._listener.collection_failed else "It was interrupted."
+            return None if self._listener.outcomes.collection_failed else "It was interrupted."
         if session.exitstatus in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
             return "pytest ended in an error."
+        if (unreached := self._listener.outcomes.unreached) and not session.shouldfail:
+            return f"pytest ended before {counted(len(unreached), 'test')} had run."
         return None
-
-    def _present(self, summary: Summary) -> None:
-        from evalpyramid._reports.markdown import write_step_summary
-        from evalpyramid._reports.terminal import render_summary
-
-        store, every_task = self._run.open_store(), self._config.get_verbosity() > 0
-        write_step_summary(summary)
-        self._lines = lambda width: render_summary(
-            store,
-            summary,
-            width=width,
-            colour=self._config.get_terminal_writer().hasmarkup,
-            every_task=every_task,
-        )
 
     def _report_gate_as_failed(self, summary: Summary) -> None:
         """So that neither pytest's last line nor the JUnit file is green when the gate is not."""
@@ -100,9 +109,26 @@ class Ending:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         yield
-        if self._lines or self._error:
+        if self._summary or self._error or self._all_skipped:
             terminalreporter.write_sep("=", "evalpyramid")
-        if self._lines:
-            terminalreporter.write(self._lines(self._config.get_terminal_writer().fullwidth))
+        if self._summary:
+            from evalpyramid._reports.terminal import render_summary
+
+            writer = self._config.get_terminal_writer()
+            terminalreporter.write(
+                render_summary(
+                    self._run.open_store(),
+                    self._summary,
+                    width=writer.fullwidth,
+                    colour=writer.hasmarkup,
+                    every_task=self._config.get_verbosity() > 0,
+                )
+            )
+        elif self._all_skipped and not self._error:
+            terminalreporter.write_line(_ALL_SKIPPED, yellow=True)
         if self._error:
             terminalreporter.write_line(printable(self._error), red=True)
+
+
+def runs_no_test(config: pytest.Config) -> bool:
+    return bool(config.option.collectonly or config.getoption("setuponly", False))

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from evalpyramid._records.describe import printable
 from evalpyramid._records.grades import Outcome
@@ -18,7 +19,8 @@ _IN_PLACE = "\x1b7\x1b[?7l{}\x1b[K\x1b[?7h\x1b8"
 class Progress:
     """Shows how many trials are done, and the run's news."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_graded: Callable[[], None]) -> None:
+        self._on_graded = on_graded
         self.planned: int | None = None
         self._outcomes: Counter[str] = Counter()
         self._said: set[str] = set()
@@ -40,6 +42,7 @@ class Progress:
 
     def graded(self, outcome: Outcome) -> None:
         self._outcomes[outcome] += 1
+        self._on_graded()
 
     def say(self, news: str) -> None:
         if news not in self._said:

@@ -1,6 +1,7 @@
 """The plugin's hooks, for a pytest run that has tasks. They translate to the engine and back."""
 
 import abc
+import threading
 from collections.abc import Generator, Mapping
 from typing import Any
 
@@ -9,15 +10,14 @@ import pytest
 from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._engine.run import Invocation, Run
 from evalpyramid._errors import Error, StopRun
-from evalpyramid._plugin import IN_RUN, STATUS, Listener, compat, verdicts
+from evalpyramid._plugin import Listener, compat, verdicts
 from evalpyramid._plugin.batches import Batches
 from evalpyramid._plugin.collection import Collection, Place
-from evalpyramid._plugin.ending import STOPPED, Ending
+from evalpyramid._plugin.ending import STOPPED, Ending, runs_no_test
+from evalpyramid._plugin.outcomes import STATUS, TASK
 from evalpyramid._plugin.progress import Progress
-from evalpyramid._records.describe import printable
+from evalpyramid._records.runs import Problem
 from evalpyramid._tasks.task import Task
-
-_STATUS = pytest.StashKey[verdicts.Status]()
 
 
 class Session(abc.ABC):
@@ -28,7 +28,10 @@ class Session(abc.ABC):
     ) -> None:
         self._config = config
         self._listener = listener
-        self._progress = Progress()
+        self._failed_subtests: list[str] = []
+        timer = compat.TestTimer()
+        config.pluginmanager.register(timer)
+        self._progress = Progress(timer.restart)
         invocation = Invocation(
             config.rootpath,
             config.invocation_params.dir,
@@ -44,6 +47,22 @@ class Session(abc.ABC):
             raise pytest.UsageError(str(error)) from None
         self.collection = Collection(config, self.run)
         config.add_cleanup(self.run.release)
+
+    def _is_subtest(self, call: pytest.CallInfo[None]) -> bool:
+        """A report that is made while the test runs is a subtest's. Its failure is the trial's."""
+        calling = self._listener.phase == "call"
+        error = call.excinfo.value if call.excinfo and calling else None
+        if error and not compat.is_skip(error) and not isinstance(error, pytest.xfail.Exception):
+            self._failed_subtests.append(f"A subtest failed: {error}")
+        return calling
+
+    def _soft_failures(self) -> list[str]:
+        taken, self._failed_subtests = self._failed_subtests, []
+        return taken + compat.take_soft_failures()
+
+    def keep_failure(self, node: str) -> None:
+        if not self.run.invocation.shared_run and self.run.is_stored:
+            self.run.add_problem(Problem(node, *self._listener.outcomes.failures[node]))
 
     def run_task(self, arguments: Mapping[str, Any]) -> None:
         """Called by a task's test, with the fixtures that pytest has set up for it."""
@@ -73,9 +92,11 @@ class RunSession(Session):
         self, config: pytest.Config, listener: Listener, options: Mapping[str, Any]
     ) -> None:
         super().__init__(config, listener, options)
-        self._batches = Batches(self.run, self.collection)
+        self._batches = Batches(self.run, self.collection, self._soft_failures)
         self._ending = Ending(config, listener, self.run)
         self._inline: InlineTrial | None = None
+        self._inline_lock = threading.RLock()
+        self._status: verdicts.Status | None = None  # of the item under way, once it has one
         self._announcement: list[str] = []
         if select := self.run.settings.select:
             chosen = filter(None, (config.option.markexpr, select))
@@ -97,10 +118,10 @@ class RunSession(Session):
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.collection.settle(session.items)
-        if self._config.option.collectonly or self._config.getoption("setuponly", False):
+        if runs_no_test(self._config):
             return
         try:
-            if self.collection.places or self.collection.broken or self.run.mode.continued:
+            if self.collection.needs_decision:
                 self._open()
         except Error as error:
             if not self.run.invocation.shared_run:
@@ -110,7 +131,7 @@ class RunSession(Session):
 
     def _open(self) -> None:
         run, collection = self.run, self.collection
-        run.open(collection.tasks, collection.partial(), collection.declared_files)
+        run.open(collection.tasks, collection.selection())
         for note in collection.notes():
             run.note(note)
         self._progress.planned = run.planned_trials
@@ -137,88 +158,104 @@ class RunSession(Session):
         """At a breakpoint in an agent, the debugger's prompt is no part of the trial's output."""
         self.run.stop_capturing()
 
+    def _end_item(self) -> None:
+        if self._inline:
+            self._inline.abandon()
+        self._inline, self._status, self._failed_subtests = None, None, []
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if refusal := self.collection.refusals.get(item):
+            pytest.fail(refusal, pytrace=False)
+
     def _take_turn(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any]) -> None:
+        __tracebackhide__ = True
         try:
             self._batches.take(item, task, arguments)
-            status, why = verdicts.of_task(item, self.run, task)
-        except Error as error:
-            status, why = "stopped", str(error)
-            self.run.failure = why
+            self._status, error = verdicts.of_task(item, self.run, task)
+        except Error as failure:
+            self._status, error = self._stop(failure)
         finally:
             self._progress.clear()
-        item.stash[_STATUS] = status
-        if status == "failed" and (error_in_body := self.run.errors.get(item.nodeid)):
-            raise error_in_body  # for --pdb, which opens at the assert
-        if status in ("failed", "stopped"):
-            pytest.fail(printable(why), pytrace=False)
-        if status == "pending":
-            pytest.skip(why)
+        if error:
+            raise error
+
+    def _stop(self, error: Error) -> verdicts.Verdict:
+        self.run.failure = str(error)
+        return verdicts.stopped(str(error))
 
     def inline_trial(self) -> InlineTrial:
+        with self._inline_lock:  # a test may call `ep.run` from several threads
+            self._inline = self._inline or self._begin_inline()
+            return self._inline or InlineTrial(self.run.settings)
+
+    def _begin_inline(self) -> InlineTrial | None:
+        """None where the trial cannot count, so that what does not pass raises at once."""
         item, run = self._listener.item, self.run
-        if self._inline:
-            return self._inline
         if run.failure:
             raise Error(run.failure)
         if not isinstance(item, pytest.Function) or self.collection.declared_task(item):
-            return InlineTrial(run.settings)
+            return None
+        if self._listener.phase == "teardown":
+            if not run.mode.calls_agents:
+                pytest.skip("a re-grade calls no agent")
+            return None
         if (place := self.collection.places.get(item)) is None:
             if not run.mode.calls_agents:
                 pytest.skip("its agent run is not in the stored run")
             if not run.is_open:
                 self._open()
             if run.plan.policy.confidence is not None:
-                return InlineTrial(
-                    run.settings
-                )  # one trial, found this late, is no part of the test
+                return None  # one trial, found this late, is no part of the statistical test
             place = self.collection.place_unmarked(item)
-            run.add(place.task)
-        self._inline = run.inline(place.task, place.number)
-        return self._inline
+            run.save(place.task)
+        return run.inline(place.task, place.number, self._soft_failures)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        place = self.collection.places.get(item) or self.collection.skipping.get(item)
+        is_subtest = self._is_subtest(call)
+        counts = self.run.is_open and item in self.collection.places and not is_subtest
+        if place and counts and place.task.is_ordinary and call.when != "teardown":
+            self._conclude_ordinary(item, place, call)
         report = yield
-        place = self.collection.places.get(item)
-        if not self.run.is_open or place is None:
+        if place:
+            setattr(report, TASK, (place.task.record.id, place.task.record.critical))
+        if is_subtest:
             return report
-        setattr(report, IN_RUN, True)
-        try:
-            if place.task.is_ordinary and (call.when == "call" or not report.passed):
-                self._report_ordinary(item, place, call, report)
-            if report.skipped and call.when != "teardown" and _STATUS not in item.stash:
-                self.run.drop(place.task)
-        except Error as error:
-            self.run.failure = str(error)
-            item.stash[_STATUS], report.outcome, report.longrepr = "stopped", "failed", str(error)
-        if call.when == "call" and _STATUS in item.stash:
-            setattr(report, STATUS, item.stash[_STATUS])
-            if item.stash[_STATUS] == "stopped":
-                item.session.shouldfail = STOPPED
+        status, self._status = self._status, None
+        if status:
+            setattr(report, STATUS, status)
+        if status == "stopped":
+            item.session.shouldfail = STOPPED
+        if place and counts and place.task.is_ordinary and report.failed and call.when != "setup":
+            self.run.fail_inline(place.task, place.number, compat.cause_of(report))
+        if call.when == "teardown":
+            self._end_item()
         return report
 
-    def _report_ordinary(
-        self,
-        item: pytest.Item,
-        place: Place,
-        call: pytest.CallInfo[None],
-        report: pytest.TestReport,
+    def _conclude_ordinary(
+        self, item: pytest.Item, place: Place, call: pytest.CallInfo[None]
     ) -> None:
-        skipped = report.skipped and not compat.is_expected_failure(report)
-        if call.when != "call" or (skipped and not (self._inline and self._inline.parts)):
-            if self._inline:
-                self._inline.abandon()
-            self._inline = None
+        """Its trial ends with the test, or with a fixture that fails after running the agent."""
+        error, ran = compat.error_of(item, call), bool(self._inline and self._inline.parts)
+        if call.when == "setup" and error is None:
             return
-        inline, self._inline = self.inline_trial(), None
-        error = call.excinfo.value if call.excinfo else None
-        inline.close(error)
-        stopped = isinstance(error, StopRun)
-        grade = None if stopped else self.run.grade_inline(place.task, place.number, inline)
+        if not ran and (call.when == "setup" or compat.is_skip(error)):
+            return
+        try:
+            inline, self._inline = self.inline_trial(), None
+            inline.close(error)
+            stopped = isinstance(error, StopRun)
+            grade = None if stopped else self.run.grade_inline(place.task, place.number, inline)
+            verdict = verdicts.of_ordinary_test(item, self.run, place.task, grade, error)
+        except Error as failure:
+            verdict = self._stop(failure)
         self._progress.clear()
-        item.stash[_STATUS] = verdicts.of_ordinary_test(report, self.run, place.task, grade)
+        if call.when == "call":  # a set-up that failed stays so, or the test would go on
+            compat.end_in(call, verdict.error)
+        self._status = verdict.status
 
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
         if getattr(report, STATUS, None) == "tolerated" and report.passed:

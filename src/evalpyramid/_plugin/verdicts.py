@@ -1,6 +1,6 @@
-"""What each pytest item says of its trials. The gate, and not the items, sets the exit code."""
+"""What each pytest item says of its trials. It says so by raising, so that marks work as ever."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import pytest
 
@@ -12,47 +12,77 @@ from evalpyramid._reports.failures import explain_grade, explain_task
 from evalpyramid._tasks.task import Task
 
 # "tolerated": trials failed, but no more of them than the task's threshold allows.
-Status: TypeAlias = Literal["passed", "tolerated", "pending", "stopped", "failed"]
+# "expected": they failed where the test is marked xfail, and it is for pytest to accept that.
+Status: TypeAlias = Literal["passed", "tolerated", "expected", "pending", "stopped", "failed"]
 
 
-def of_task(item: pytest.Item, run: Run, task: Task) -> tuple[Status, str]:
+class Verdict(NamedTuple):
+    """How an item is to end."""
+
+    status: Status
+    error: BaseException | None = None
+
+
+class Failed(pytest.fail.Exception, AssertionError):  # type: ignore[name-defined,misc]
+    """Checks failed. It is shown as `pytest.fail` is, and fits `xfail(raises=AssertionError)`."""
+
+    __module__ = "builtins"
+
+
+def stopped(why: str) -> Verdict:
+    return Verdict("stopped", _failure(why, errored=True))
+
+
+def _failure(why: str, *, errored: bool) -> BaseException:
+    error: BaseException = (pytest.fail.Exception if errored else Failed)(printable(why), False)
+    return error
+
+
+def of_task(item: pytest.Item, run: Run, task: Task) -> Verdict:
     if run.passed_all(task):
         item.user_properties += [("trials", task.record.trials), ("passed", task.record.trials)]
-        return "passed", ""
+        return Verdict("passed")
+    if expected := compat.expects_failure(item):
+        run.expect_failure(task)
     figures, tallies = run.figures(task)
     outcomes = figures.outcomes
     item.user_properties += [("trials", outcomes.planned), ("passed", outcomes.passed)]
-    if required := run.missed(figures):
-        return "failed", explain_task(run.open_store(), run.id, figures, tallies, required)
-    if run.stopped and outcomes.pending > figures.awaiting_people:
-        return "stopped", f"The run stopped early. {run.stopped}"
+    missed = run.missed(figures)
+    if not missed and run.stopped and outcomes.pending > figures.awaiting_people:
+        return stopped(f"The run stopped early. {run.stopped}")
+    if missed or (outcomes.lost and (expected or task.expected_to_fail)):
+        why = explain_task(run.open_store(), run.id, figures, tallies, missed or 1)
+        error = run.errors.get(task.record.id)  # for --pdb, which opens at the assert
+        error = error or _failure(why, errored=outcomes.errored > 0)
+        return Verdict("failed" if missed else "expected", error)
     if not outcomes.planned:
-        return "pending", "the run ended before this task was drawn"
+        return Verdict("pending", pytest.skip.Exception("the run ended before this task was drawn"))
     if outcomes.pending:
-        return "pending", f"{outcomes.pending} of its trials are pending"
-    return "tolerated" if outcomes.lost else "passed", ""
+        why = f"{outcomes.pending} of its trials are pending"
+        return Verdict("pending", pytest.skip.Exception(why))
+    return Verdict("tolerated" if outcomes.lost else "passed")
 
 
 def of_ordinary_test(
-    report: pytest.TestReport, run: Run, task: Task, grade: Grade | None
-) -> Status:
-    """Bring the test's report into line with the grade of its trial."""
+    item: pytest.Item, run: Run, task: Task, grade: Grade | None, error: BaseException | None
+) -> Verdict:
+    """`error` is what the test itself ended in."""
     if grade is None:
-        report.outcome = "failed"
-        report.longrepr = f"The run stopped early. {run.stopped or ''}"
-        return "stopped"
-    if grade.outcome == "passed" or compat.is_expected_failure(report):
-        return "passed"
+        return stopped(f"The run stopped early. {run.stopped or ''}")
+    if grade.outcome == "passed":
+        return Verdict("passed", error)
     if grade.outcome == "pending":
-        report.outcome = "skipped"
-        report.longrepr = (report.location[0], (report.location[1] or 0) + 1, "waits for a person")
-        return "pending"
-    explanation = printable(explain_grade(grade)) or f"The {grade.erred} erred."
-    if not run.missed(run.figures(task)[0]):
-        report.outcome, report.longrepr = "passed", None
-        return "tolerated"
-    if report.failed:
-        report.sections.append(("evalpyramid checks", explanation))
+        return Verdict("pending", pytest.skip.Exception("waits for a person"))
+    expected = compat.expects_failure(item) or isinstance(error, pytest.xfail.Exception)
+    # An xfail that only this trial met does not excuse those that failed before it.
+    if expected and run.figures(task)[0].outcomes.lost == 1:
+        run.expect_failure(task)
+    missed = run.missed(run.figures(task)[0])
+    if not (missed or expected or task.expected_to_fail):
+        return Verdict("tolerated")
+    why = explain_grade(grade) or f"The {grade.erred} erred."
+    if error is None or compat.is_skip(error):
+        error = _failure(why, errored=grade.outcome == "errored")
     else:
-        report.outcome, report.longrepr = "failed", explanation
-    return "failed"
+        item.add_report_section("call", "evalpyramid checks", printable(why))
+    return Verdict("failed" if missed else "expected", error)

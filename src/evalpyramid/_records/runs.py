@@ -106,10 +106,22 @@ class Policy:
 
 @dataclass
 class Problem:
-    """An ordinary test that failed, or a file that could not be collected. Either blocks."""
+    """A failure that pytest saw and no trial holds. It blocks."""
 
     node: str
     message: str
+    # "set-up": of a file or a task, before any agent ran. "trial": of a task, after its agent ran.
+    kind: Literal["set-up", "test", "trial"] = "test"
+
+
+@dataclass
+class Skip:
+    """A task, another test or a whole module that was selected, and not run."""
+
+    node: str
+    reason: str
+    kind: Literal["task", "test", "module"]
+    critical: bool = False  # it is a critical task, or holds one
 
 
 @dataclass
@@ -140,6 +152,7 @@ class Grading:
     finished: bool = False  # False while it is under way, and after a kill
     stopped: str | None = None  # why it ended early
     problems: list[Problem] = field(default_factory=list)
+    skips: list[Skip] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # warnings that belong with the figures
     seconds: float | None = None
     number: int = 0  # from 1, given by the store

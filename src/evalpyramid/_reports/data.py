@@ -38,7 +38,10 @@ def summary_json(summary: Summary) -> Json:
         "tasks": [_task(task) for task in results.tasks],
         "checks": [_check(check) for check in results.checks],
         "errors": [{"who": e.who, "kind": e.kind, "trials": e.trials} for e in results.errors],
-        "problems": [asdict(problem) for problem in results.grading.problems],
+        "problems": [
+            {"node": one.node, "message": one.message} for one in results.grading.problems
+        ],
+        "skipped": [asdict(skip) for skip in results.grading.skips],
         "variants": [_breakdown(group) for group in by_variant(results)],
         "divergent": {name: [t.record.id for t in ts] for name, ts in divergent(results).items()},
         "variations": [_breakdown(group) for group in by_variation(results)],

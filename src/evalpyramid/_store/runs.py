@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Iterable
 
 from evalpyramid._errors import Error, choices
-from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, TaskRecord
+from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip, TaskRecord
 from evalpyramid._store.database import Database
 
 
@@ -90,6 +90,7 @@ class Runs:
         data = self._database.loads(rows[0][0] if rows else "")
         data["policy"] = Policy(**data["policy"])
         data["problems"] = [Problem(**problem) for problem in data["problems"]]
+        data["skips"] = [Skip(**skip) for skip in data.get("skips", ())]
         return Grading(**data)
 
     def save_tasks(self, run: str, tasks: Iterable[TaskRecord]) -> None:

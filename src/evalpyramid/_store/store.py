@@ -56,6 +56,7 @@ class Store:
         self.calibrations = Documents(database, "calibration")
         self.audits = Documents(database, "audit")
         self.project_files = Documents(database, "project files")
+        self.selections = Documents(database, "selection")  # what each run left out on purpose
         self.imports = Documents(database, "import")  # the run that each imported content became
         self.baselines = Documents(database, "baseline")  # keys: the runs that served as one
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from evalpyramid._errors import Error, choices
 from evalpyramid._grading.body import Body
-from evalpyramid._grading.checklist import Checklist
+from evalpyramid._grading.checklist import Checklist, SoftFailures
 from evalpyramid._introspection import fingerprints
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.runs import Scope, Severity, TaskRecord
@@ -83,6 +83,7 @@ class Task:
     label: str = ""  # the case's, with the variant, variation or swept fault
     in_family: bool = False  # other tasks have the same case
     open_count: bool = False  # nobody said how many trials it has, so the gate may
+    expected_to_fail: bool = False
     # Checks one trial, given its number and evidence. Set once the test's fixtures are ready.
     body: Callable[[int, Evidence], Checklist] | None = None
     inline_jobs: list[Job] = field(default_factory=list)  # what its test has given to `ep.run`
@@ -115,9 +116,14 @@ class Task:
             record.fingerprints = record.fingerprints | given
         return replace(self, record=record)
 
-    def bind(self, arguments: Mapping[str, Any]) -> None:
+    def bind(self, arguments: Mapping[str, Any], soft_failures: SoftFailures) -> None:
         """Give the test what it takes besides the trial."""
-        self.body = partial(Body(self.test, TRIAL, arguments, self.case).run, self.record)
+        body = Body(self.test, TRIAL, arguments, self.case, soft_failures)
+        self.body = partial(body.run, self.record)
+
+    def expect_failure(self) -> None:
+        """It counts in the suite's rate, and does not block by itself unless it is critical."""
+        self.expected_to_fail, self.record.min_pass_rate = True, 0.0
 
     def derived(self, label: str, job: Job, *, tag: str, **described: Any) -> "Task":
         """The same task with another job. `described` are the fields of its record that differ."""

@@ -1,0 +1,56 @@
+"""Accounting for every test: what failed beside the trials, and what was not run."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalpyramid._engine.modes import Mode
+from evalpyramid._records.runs import Grading, Problem, Skip
+from evalpyramid._store.store import Store
+
+EXIT_STATUS = "pytest"  # the node of a failure that belongs to no test
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How the tasks of a run were chosen."""
+
+    partial: str | None  # how they fall short of the suite, in words
+    paths: Sequence[str]  # where tasks were looked for, from the root; empty for everywhere
+    left_out: Sequence[str]  # the items of tasks that were found there, and deselected
+    declared_files: Collection[Path]  # what tasks name in `depends_on`, or take their cases from
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """What became of the tests in one pytest run, besides their trials."""
+
+    problems: Sequence[Problem]
+    skips: Sequence[Skip]
+    passes: Collection[str]  # tests and files
+    stopped: str | None
+    seconds: float
+
+
+def account(store: Store, run: str, mode: Mode, grading: Grading, sitting: Sitting) -> None:
+    """Add a sitting to what the earlier ones left."""
+    passes = {*sitting.passes, *(node.partition("::")[0] for node in sitting.passes)}
+    standing = [
+        problem
+        for problem in grading.problems
+        if problem.node != EXIT_STATUS
+        if not (problem.node in passes and mode.clears(problem))
+    ]
+    grading.problems = [*{one.node: one for one in (*sitting.problems, *standing)}.values()]
+
+    for skip in sitting.skips:
+        if skip.kind == "task":
+            store.runs.drop_unrun_task(run, skip.node)
+    counted = set(store.runs.task_ids(run))
+    skips = [*(skip for skip in grading.skips if skip.node not in passes), *sitting.skips]
+    by_node = {store.runs.stored_id(skip.node): skip for skip in skips}
+    grading.skips = [skip for node, skip in by_node.items() if node not in counted]
+
+    grading.stopped = grading.stopped or sitting.stopped
+    grading.seconds = round((grading.seconds or 0) + sitting.seconds, 3)
+    grading.finished = True
