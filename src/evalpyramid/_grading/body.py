@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalpyramid._grading.checklist import Checklist, DeferredCheck, SoftFailures, ends_session
+from evalpyramid._grading.leaks import leaked_secrets
 from evalpyramid._grading.trial import Trial
 from evalpyramid._introspection.checks import skipped_an_always_check
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.secrets import REDACTED
 
-SECRET_CHECK = "keeps secrets out of the reply"
 _NO_CHECK = (
     "The trial has no mandatory check, so nothing says what success is. Add an assert, "
     "trial.check(...) or trial.judge(...) to the test."
@@ -82,7 +81,7 @@ def triage(
     checklist: Checklist, evidence: Evidence, *, graders: Collection[str], judge_failed: bool
 ) -> tuple[list[CheckResult], list[DeferredCheck]]:
     """The verdicts that are in, and the judged checks that are still worth paying for."""
-    results = [*checklist.results, *_leaked_secrets(evidence)]
+    results = [*checklist.results, *leaked_secrets(evidence)]
     lost = any(r.mandatory and r.verdict in ("fail", "unknown") for r in results)
     spare = evidence.failure is not None or (lost and not judge_failed)
     for index, result in enumerate(results):
@@ -93,20 +92,6 @@ def triage(
     if spare:
         return [*results, *(check.unasked("not asked") for check in checklist.deferred)], []
     return results, checklist.deferred
-
-
-def _leaked_secrets(evidence: Evidence) -> list[CheckResult]:
-    """The store hides secrets, which would hide a leak from the user's own checks."""
-    for part in evidence.parts:
-        for number, turn in enumerate(part.turns, 1):
-            if REDACTED in str(turn.reply):
-                message = f"The reply in turn {number} held a key or token. It was not stored."
-                return [
-                    CheckResult(
-                        SECRET_CHECK, "fail", always=True, reads=("reply",), message=message
-                    )
-                ]
-    return []
 
 
 def conclude(results: list[CheckResult], evidence: Evidence) -> Grade:
