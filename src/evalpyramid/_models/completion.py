@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias, TypedDict
 
@@ -14,8 +14,26 @@ from evalpyramid._records.values import Json
 Notify: TypeAlias = Callable[[str], None]
 Finish: TypeAlias = Literal["complete", "truncated", "refused", "interrupted"]
 
-_TAGS = "think|thinking|reasoning"
-_TAG_OR_OBJECT = re.compile(rf'(?P<close></({_TAGS})>)|(?P<open><({_TAGS})>)|\{{(?=\s*")', re.I)
+# Models and prompts keep coining tags, so one is known by a word in its name, in any brackets:
+# <think>, <seed:think>, <thought n="1">, [THINK], <|START_THINKING|>, <|begin_of_thought|>.
+_REASONING_WORD = re.compile(
+    "think|thought|reason|reflect|analy[sz]|scratch|monolog|deliberat|rational|ponder|draft|思考"
+    "|(?<![a-z])(?:cot|plan|planning|inner|internal)(?![a-z])",
+    re.I,
+)
+_MARK = re.compile(
+    r"""(?P<open><\|channel\|?>\s*(?:analysis|thought|commentary)|<\|inner_prefix\|>
+        |<details\s+type="reasoning"[^<>]{0,200}>)
+    |(?P<close><\|channel\|>\s*final(?:[^{]{0,40}?<\|message\|>)?|assistantfinal|<channel\|>
+        |<\|inner_suffix\|>|<\|content\|>|\[BEGIN\ FINAL\ RESPONSE\])
+    |(?P<details></details>)
+    |(?P<bracket>[<\[◁【])[|\uff5c]?\ ?(?P<slash>/)?\ ?(?P<name>[\w:.▁-]{1,60})
+        (?:\s[^<>\[\]]{0,200}?)?(?<!/)[|\uff5c]?[>\]▷】]
+    |(?P<object>\{(?=\s*"))""",
+    re.I | re.X,
+)
+_ENDING = re.compile(r"^end|[_▁-]end$", re.I)
+_ANY = ""  # the kind of a mark that ends reasoning, whatever began it
 
 
 class Message(TypedDict):
@@ -80,16 +98,40 @@ def without_reasoning(text: str, *, keep_unclosed: bool = False) -> str:
 
     With `keep_unclosed`, reasoning that never ends stays, for the caller to refuse.
     """
-    said, start, position = "", 0, 0  # `start` is where the present stretch began
-    reasoning = False
-    while found := _TAG_OR_OBJECT.search(text, position):
-        position = found.end()
-        if found["close"]:
+    said, start = "", 0  # `start` is where the present stretch began
+    opened: list[str] = []
+    for found, kind, closes in _reasoning_tags(text):
+        if not closes:
+            if not opened:
+                said, start = said + text[start : found.start()], found.start()
+            opened.append(kind)
+        elif kind in opened or (opened and kind == _ANY):
+            while opened and opened.pop() != kind:
+                pass
+            start = start if opened else found.end()
+        elif not opened and kind != "details":
             # With no opening tag, the chat template wrote it, so all so far was reasoning.
-            said, start, reasoning = said if reasoning else "", position, False
-        elif found["open"] and not reasoning:
-            said, start, reasoning = said + text[start : found.start()], found.start(), True
-        elif not found["open"]:
+            said, start = "", found.end()
+    return said if opened and not keep_unclosed else said + text[start:]
+
+
+def _reasoning_tags(text: str) -> Iterator[tuple[re.Match[str], str, bool]]:
+    """Each with the kind that pairs it with another, and whether it closes."""
+    position = 0
+    while found := _MARK.search(text, position):
+        position = found.end()
+        if found["object"]:
             with contextlib.suppress(ValueError, RecursionError):
                 position = json.JSONDecoder(strict=False).raw_decode(text, found.start())[1]
-    return said if reasoning and not keep_unclosed else said + text[start:]
+        elif found["close"]:
+            yield found, _ANY, True
+        elif not found["name"]:
+            kind = "details" if "details" in found[0].lower() else "channel"
+            yield found, kind, bool(found["details"])
+        elif word := _REASONING_WORD.search(found["name"]):
+            kind, closes = word[0].lower(), bool(found["slash"] or _ENDING.search(found["name"]))
+            # Prose has headings such as [Analysis], which nothing closes.
+            if closes or found["bracket"] != "[" or kind in ("think", "thought"):
+                yield found, kind, closes
+        else:
+            position = found.start() + 1  # it may hold a tag, or the start of an object
