@@ -61,6 +61,7 @@ def command(
     lines = [
         f"Wrote {written}, from trial {chosen[1].number} of task {chosen[0].id}.",
         f"Replaced: {replaced or 'nothing'}. Read it for other private details before you commit.",
+        promotion.warning,
         f"Fill in the {'check' if agent else 'agent and the check'}, then run: pytest {test}",
     ]
     print(printable("\n".join(lines)))

@@ -329,6 +329,9 @@ class Run:
             record.input, record.faults = describe_script(job.script), [f.tool for f in job.faults]
             record.agent, record.scripted = job.agent.name, job.agent.scripted
             self.save(task)
+        if (intercepts := record.intercepts | job.agent.intercepts()) != record.intercepts:
+            record.intercepts = intercepts
+            self.save(task)
         return True
 
     def pay_for(self, evidence: Evidence) -> Evidence:

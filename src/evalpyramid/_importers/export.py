@@ -150,7 +150,8 @@ def restore(path: Path, store: Store, fresh: RunRecord) -> RunRecord:
     # A file must not choose the folder and the arguments that `audit` starts pytest with.
     run = replace(header.run, origin="import", root=None, directory=None, arguments=fresh.arguments)
     run.name = fresh.name or run.name
-    run.id = fresh.id if store.runs.find(run.id) else run.id
+    if store.runs.find(run.id):
+        run.id, run.copy_of = fresh.id, run.copy_of or run.id
     store.runs.add(run)
     store.runs.add_grading(run.id, header.grading)
     store.runs.save_tasks(run.id, header.tasks)

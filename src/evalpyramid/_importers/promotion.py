@@ -42,6 +42,7 @@ class Promotion:
 
     files: dict[Path, str]  # the test first
     scrubbed: Counter[str]
+    warning: str  # which tools the test would run for real
 
 
 def choose_trial(
@@ -79,7 +80,9 @@ def promote(
     path = output if output.suffix == ".py" else output / f"{name}.py"
     recording = {key: material[key] for key in ("calls", "tools")}
     constants, environment, data = _environment(recording, path)
-    options = [f"agent={_reference(agent)[1]}", *environment]
+    intercepted = _intercepted(_reference(agent)[1], task.intercepts)
+    warning = _real_tools(task, material)
+    options = [f"agent={'AGENT' if intercepted else _reference(agent)[1]}", *environment]
     options += ["critical=True"] if task.critical else []
     source = [
         '"""A regression test, promoted from a recorded trial."""\n',
@@ -88,14 +91,44 @@ def promote(
         _reference(agent)[0],
         f"INPUT = {_input(material['turns'])}\n",
         *constants,
-        f"\n@ep.task(INPUT, {', '.join(options)})",
+        *intercepted,
+        "",
+        *_comments(iter([warning])),
+        f"@ep.task(INPUT, {', '.join(options)})",
         f"def {name}(trial: ep.Trial):",
         *(f"    {line}" for line in _comments(_what_happened(material))),
         _BODY.format(
             tool=literal(shorten(([{"name": "refund"}, *material["calls"]])[-1]["name"], 50))
         ),
     ]
-    return Promotion({path: "\n".join(source), **data}, scrubber.counts)
+    return Promotion({path: "\n".join(source), **data}, scrubber.counts, warning)
+
+
+def _intercepted(agent: str, intercepts: dict[str, str]) -> list[str]:
+    """By keyword, so that a function with no replayed tool is an error, and is never run."""
+    redirects = "".join(
+        f"{_INDENT}{tool}={_quoted(path)},\n"
+        if tool.isascii() and tool.isidentifier() and not keyword.iskeyword(tool)
+        else f"{_INDENT}**{_inline({tool: path})},\n"
+        for tool, path in intercepts.items()
+    )
+    return [f"AGENT = ep.intercept(\n{_INDENT}{agent},\n{redirects})\n"] if intercepts else []
+
+
+def _real_tools(task: TaskRecord, material: Json) -> str:
+    """Always said, since no record tells what else an agent can reach."""
+    names = dict.fromkeys(one["name"] for one in (*material["calls"], *material["tools"]))
+    exposed = shorten(", ".join(name for name in names if name not in task.intercepts), 200)
+    if exposed:
+        return (
+            f"Warning: the replay of {exposed} reaches only an agent that takes `tools` or their "
+            "address. One that calls its own functions runs the real tools: name each function "
+            "in ep.intercept(agent, ...) before you run this test."
+        )
+    return (
+        "Warning: any tool of the agent's own that ep.intercept does not name runs for real. "
+        "Name each one that has side effects before you run this test."
+    )
 
 
 def _material(run: RunRecord, task: TaskRecord, trial: TrialRecord) -> Json:
@@ -103,6 +136,8 @@ def _material(run: RunRecord, task: TaskRecord, trial: TrialRecord) -> Json:
     evidence = trial.evidence
     checks = trial.grade.checks if trial.grade else []
     failure = [evidence.failure.message] if evidence.failure else []
+    tools = [{k: v for k, v in vars(tool).items() if v} for tool in evidence.tools]
+    unlisted = sorted(task.intercepts.keys() - {tool.name for tool in evidence.tools})
     return {
         "task": task.id,
         "run": run.name or "",
@@ -111,7 +146,7 @@ def _material(run: RunRecord, task: TaskRecord, trial: TrialRecord) -> Json:
         "calls": [
             _recorded(call) for call in evidence.calls if isinstance(plain(call.arguments), dict)
         ],
-        "tools": [{k: v for k, v in vars(tool).items() if v} for tool in evidence.tools],
+        "tools": [*tools, *({"name": name} for name in unlisted)],
         "reply": None if is_missing(evidence.reply) else as_text(evidence.reply),
         "failures": failure + [f"{c.name}: {c.message}" for c in checks if c.verdict == "fail"],
         "expected": mappings(plain(task.case["actions"])) if "actions" in task.case else None,
@@ -195,7 +230,7 @@ def _reference(agent: str | None) -> tuple[str, str]:
             f"--agent is {agent!r}, but it must be module:function, as in shop.support:answer."
         )
     name, dot, rest = function.partition(".")
-    clashes = name in ("ep", "INPUT", "CALLS", "TOOLS") or name.lower().startswith("test")
+    clashes = name in ("ep", "AGENT", "INPUT", "CALLS", "TOOLS") or name.lower().startswith("test")
     local = "agent" if clashes else name
     return f"from {module} import {name}{' as agent' if clashes else ''}\n", local + dot + rest
 

@@ -38,6 +38,7 @@ class TaskRecord:
     model: str | None = None  # as declared
     # By name: "input", "agent", "environment", "checks", "model", and each of `depends_on`.
     fingerprints: dict[str, str] = field(default_factory=dict)
+    intercepts: dict[str, str] = field(default_factory=dict)  # by tool: its function's dotted path
 
     @property
     def critical(self) -> bool:
@@ -140,6 +141,7 @@ class RunRecord:
     partial: str | None = None  # how the selection falls short of the suite, in words
     sequential: bool = False  # trials were drawn one by one until the gate decided
     seed: int = 0
+    copy_of: str | None = None  # for an export that was imported under a new id: the first id
 
 
 @dataclass

@@ -32,6 +32,10 @@ class Wrapper(abc.ABC):
     def set_up(self, live: LiveTrial) -> list[ToolSpec]:
         """May block. Gives the further tools that will be observed."""
 
+    def intercepts(self) -> dict[str, str]:
+        """By tool, the dotted path of the application's function that it takes over."""
+        return {}
+
 
 class Agent:
     """A function, a callable object, or a class of which each trial gets a new instance."""
@@ -59,6 +63,9 @@ class Agent:
         self._optional: list[str] = []
         self.parameters = self._read_parameters()
         self.addresses = [name for name in _ADDRESSES if name in self.parameters]
+
+    def intercepts(self) -> dict[str, str]:
+        return {tool: path for one in self.wrappers for tool, path in one.intercepts().items()}
 
     def addresses_to_serve(self, *, has_tools: bool) -> list[str]:
         """With no tool to serve, an address whose default is None stays None."""

@@ -120,6 +120,7 @@ class Declaration:
         record.input = describe_script(job.script)
         record.case = {str(k): encode_or_missing(v) for k, v in case.items() if k != "input"}
         record.variant, record.agent = variant, agent.name
+        record.intercepts = agent.intercepts()
         record.model = self._of_variant(self.model, variant)
         record.scripted = agent.scripted or (record.model or "").startswith("scripted")
         record.faults = [fault.tool for fault in self.faults]
@@ -195,9 +196,9 @@ class Declaration:
             )
             record.input, record.case = imported.input, imported.case
             record.agent, record.model = imported.agent, imported.model
-            record.scripted = imported.scripted
+            record.scripted, record.intercepts = imported.scripted, imported.intercepts
             record.fingerprints = {
-                "input": fingerprint([run.id, imported.id]),
+                "input": fingerprint([run.copy_of or run.id, imported.id]),
                 "checks": self._test[0],
             }
             case = {"id": imported.id, **{k: _readable(v) for k, v in imported.case.items()}}

@@ -155,6 +155,7 @@ def intercept(
             'ep.intercept(agent, "app.billing.refund").'
         )
     found: dict[str, types.FunctionType] = {}
+    paths: dict[str, str] = {}
     for tool, given in [*((None, given) for given in functions), *renamed.items()]:
         function = _resolve(given)
         name = tool or (given if isinstance(given, str) else function.__name__)
@@ -163,7 +164,9 @@ def intercept(
             raise Error(
                 f"Two intercepted functions are both {name!r}. Name one: tool_name=function."
             )
-    return _Intercepted(agent, found, set(renamed))
+        own = f"{function.__module__}.{function.__qualname__}"
+        paths[name] = given if isinstance(given, str) else own
+    return _Intercepted(agent, found, set(renamed), paths)
 
 
 def _resolve(given: object) -> types.FunctionType:
@@ -188,12 +191,20 @@ class _Intercepted(Wrapper):
     """What `intercept` returns."""
 
     def __init__(
-        self, agent: Function, functions: dict[str, types.FunctionType], renamed: set[str]
+        self,
+        agent: Function,
+        functions: dict[str, types.FunctionType],
+        renamed: set[str],
+        paths: dict[str, str],
     ) -> None:
         self.agent = agent
         self.names = [f"{name} {function.__qualname__}" for name, function in functions.items()]
         self._functions = functions
         self._renamed = renamed
+        self._paths = paths
+
+    def intercepts(self) -> dict[str, str]:
+        return self._paths
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Error(
