@@ -122,6 +122,7 @@ class Settings:
     graders: tuple[str, ...] = _option(
         _GRADERS, _EVERY_GRADER, "LIST: from code,judge,human; checks of the others are left out"
     )
+    allow_secrets_in: tuple[str, ...] = _option(TEXTS, ())
     budget: float | None = _option(
         POSITIVE, None, "USD: stop, resumably, before the run costs more than this"
     )

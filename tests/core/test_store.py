@@ -171,6 +171,7 @@ def test_what_is_too_large_is_cut_and_a_check_on_it_is_unknown(project):
 def test_secrets_are_never_stored_and_one_in_a_reply_fails(project, monkeypatch):
     own, shaped = "hunter2-Zq81x9", "sk-" + "a1B2" * 8
     monkeypatch.setenv("SHOP_API_KEY", own)
+    project.configure('allow_secrets_in = ["verify_owner"]')
     write_suite(
         project,
         f"""

@@ -24,6 +24,7 @@ class Examiner:
         self.judged = judged
         self._judges = Judges(settings, cache=store.verdicts, notify=lambda news: None)
         self._budget = Budget(settings.budget)
+        self._allow_secrets_in = settings.allow_secrets_in
         self._usage: list[Usage] = []
 
     @property
@@ -35,7 +36,13 @@ class Examiner:
         graders = ("code", "judge") if self.judged else ("code",)
         assert task.body is not None
         checklist = task.body(number, evidence)
-        results, deferred = triage(checklist, evidence, graders=graders, judge_failed=False)
+        results, deferred = triage(
+            checklist,
+            evidence,
+            graders=graders,
+            judge_failed=False,
+            allow_secrets_in=self._allow_secrets_in,
+        )
         for check in deferred:
             if check.mandatory and not any(r.mandatory and r.verdict == "fail" for r in results):
                 results.append(self._ask(check))

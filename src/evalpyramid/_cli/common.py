@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 
+from evalpyramid._records.describe import json_without_ci_commands
 from evalpyramid._records.values import Json
 from evalpyramid._reports.text import Page
 from evalpyramid._settings import find_root, store_folder
@@ -29,4 +30,4 @@ def print_page(page: Page) -> None:
 
 
 def print_json(value: Json) -> None:
-    print(json.dumps(value, indent=2))
+    print(json_without_ci_commands(json.dumps(value, indent=2)))

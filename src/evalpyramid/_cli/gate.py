@@ -12,7 +12,7 @@ from evalpyramid._gate.comparison import compare
 from evalpyramid._gate.decision import EXIT_CODES
 from evalpyramid._gate.sequential import refuse_baseline
 from evalpyramid._gate.summary import summarize
-from evalpyramid._records.describe import counted
+from evalpyramid._records.describe import counted, json_without_ci_commands
 from evalpyramid._reports.comparison import write_comparison
 from evalpyramid._reports.data import gate_json
 from evalpyramid._reports.text import write_decision
@@ -129,7 +129,7 @@ def write_baseline(run: str = "latest", /, *, output: Path | None = None) -> int
         record = store.runs.get(run)
         baseline = load_baseline(store, record.id, Path.cwd())
     if output is None:
-        sys.stdout.write(baseline.to_text())
+        sys.stdout.write(json_without_ci_commands(baseline.to_text()))
         return 0
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

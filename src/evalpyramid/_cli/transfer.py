@@ -15,7 +15,7 @@ from evalpyramid._importers.export import export_lines
 from evalpyramid._importers.formats.base import Options
 from evalpyramid._importers.importing import import_files
 from evalpyramid._importers.selection import parse_where
-from evalpyramid._records.describe import counted, printable
+from evalpyramid._records.describe import counted, json_without_ci_commands, printable
 from evalpyramid._settings import TEXT, find_root, store_folder, validate
 
 _OUTCOMES = ("passed", "failed", "errored", "pending")
@@ -85,7 +85,7 @@ def export_run(run: str = "latest", /) -> int:
     with open_store() as store, store.transaction(writes=False):
         record = store.runs.get(run)
         for line in export_lines(store, record):
-            print(line)
+            print(json_without_ci_commands(line))
     if line is None:
         raise Error(f"Run {record.id} has no trials to export. `evalpyramid show` says why.")
     return 0

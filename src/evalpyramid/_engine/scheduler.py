@@ -138,7 +138,11 @@ class Scheduler:
             checklist.first_error = None  # its traceback holds the checklist, and so the evidence
         settings = self._settings
         results, judged = triage(
-            checklist, trial.evidence, graders=settings.graders, judge_failed=settings.judge_failed
+            checklist,
+            trial.evidence,
+            graders=settings.graders,
+            judge_failed=settings.judge_failed,
+            allow_secrets_in=settings.allow_secrets_in,
         )
         checked = _Checked(work, trial, results, len(judged))
         for check in judged:

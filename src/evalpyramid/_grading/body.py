@@ -78,10 +78,15 @@ def _finish(returned: object) -> None:
 
 
 def triage(
-    checklist: Checklist, evidence: Evidence, *, graders: Collection[str], judge_failed: bool
+    checklist: Checklist,
+    evidence: Evidence,
+    *,
+    graders: Collection[str],
+    judge_failed: bool,
+    allow_secrets_in: Collection[str],
 ) -> tuple[list[CheckResult], list[DeferredCheck]]:
     """The verdicts that are in, and the judged checks that are still worth paying for."""
-    results = [*checklist.results, *leaked_secrets(evidence)]
+    results = [*checklist.results, *leaked_secrets(evidence, allow_secrets_in)]
     lost = any(r.mandatory and r.verdict in ("fail", "unknown") for r in results)
     spare = evidence.failure is not None or (lost and not judge_failed)
     for index, result in enumerate(results):

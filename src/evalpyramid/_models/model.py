@@ -25,6 +25,7 @@ from evalpyramid._models.retries import Pacer, may_be_the_schema, pacer_for, wit
 from evalpyramid._models.sdks import SdkBackend
 from evalpyramid._records.account import Account, current_account
 from evalpyramid._records.evidence import Usage
+from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import (
     Json,
     Unstorable,
@@ -175,6 +176,7 @@ def _locate(name: str, base_url: str | None, api_key: str | None) -> tuple[Endpo
             f"{choices(provider, [*PROVIDERS, 'python'])} For any other OpenAI-compatible "
             "server, write openai:MODEL and give its base URL."
         )
+    redactor.learn("", {"api_key": api_key, "base_url": base_url}, "the {} given to ep.model")
     if base_url is not None:
         check_url(base_url, "The base URL")
     if api_key is not None and not isinstance(api_key, str):

@@ -104,7 +104,10 @@ class Listener:
         report: pytest.CollectReport = yield
         collects_only = self._config.option.collectonly
         if report.failed and _explain(report, self._source(report)) and not collects_only:
+            from evalpyramid._records.describe import fit_for_a_log
+
             self.start().collection.broken = True
+            compat.rewrite_report(report, fit_for_a_log)
         elif report.skipped and b"evalpyramid" in (source := self._source(report)):
             self.start().collection.skipped_modules[report.nodeid] = bool(_CRITICAL.search(source))
         elif self.session:

@@ -192,6 +192,33 @@ def cause_of(report: Report) -> str:
     return crash or (marked or lines)[-1]
 
 
+def rewrite_report(report: Report, change: Callable[[str], str]) -> None:
+    """Change all the text that it shows, and keep the structure that other plugins read."""
+    for name in ("longrepr", "sections", "wasxfail", "user_properties"):
+        if value := getattr(report, name, None):
+            setattr(report, name, _rewritten(value, change))
+
+
+def _rewritten(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if type(value) in (list, tuple):
+        if type(value) is list and value and all(type(v) is str and "\n" not in v for v in value):
+            return change("\n".join(value)).split("\n")  # lines, which one secret may span
+        return type(value)(_rewritten(item, change) for item in value)
+    if hasattr(value, "toterminal"):  # a traceback, or a part of one
+        vars(value).update({name: _rewritten(part, change) for name, part in vars(value).items()})
+    return value
+
+
+def filter_logs(config: pytest.Config, change: Callable[[str], str]) -> None:
+    """Of the live log, the log file and reports. `caplog` keeps what was logged."""
+    plugin = config.pluginmanager.get_plugin("logging-plugin")
+    for name in ("log_cli_handler", "log_file_handler", "report_handler"):
+        if handler := getattr(plugin, name, None):
+            handler.format = lambda record, plain=handler.format: change(plain(record))
+
+
 def collection_error(report: pytest.CollectReport) -> BaseException | None:
     return getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
 

@@ -16,6 +16,7 @@ from evalpyramid._plugin.collection import Collection, Place
 from evalpyramid._plugin.ending import STOPPED, Ending, runs_no_test
 from evalpyramid._plugin.outcomes import STATUS, TASK
 from evalpyramid._plugin.progress import Progress
+from evalpyramid._plugin.redaction import Redaction
 from evalpyramid._records.runs import Problem
 from evalpyramid._tasks.task import Task
 
@@ -94,6 +95,7 @@ class RunSession(Session):
         super().__init__(config, listener, options)
         self._batches = Batches(self.run, self.collection, self._soft_failures)
         self._ending = Ending(config, listener, self.run)
+        self._redaction = Redaction(config, listener)
         self._inline: InlineTrial | None = None
         self._inline_lock = threading.RLock()
         self._status: verdicts.Status | None = None  # of the item under way, once it has one
@@ -101,7 +103,7 @@ class RunSession(Session):
         if select := self.run.settings.select:
             chosen = filter(None, (config.option.markexpr, select))
             config.option.markexpr = " and ".join(f"({expression})" for expression in chosen)
-        for plugin in (self, self._batches, self._ending):
+        for plugin in (self, self._batches, self._ending, self._redaction):
             config.pluginmanager.register(plugin)
 
     @pytest.hookimpl(wrapper=True)
@@ -184,6 +186,7 @@ class RunSession(Session):
         return verdicts.stopped(str(error))
 
     def inline_trial(self) -> InlineTrial:
+        self._redaction.cover_current_test()
         with self._inline_lock:  # a test may call `ep.run` from several threads
             self._inline = self._inline or self._begin_inline()
             return self._inline or InlineTrial(self.run.settings)

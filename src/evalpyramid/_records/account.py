@@ -4,6 +4,7 @@ import time
 from contextvars import ContextVar
 
 from evalpyramid._records.evidence import Step, StepKind, Usage
+from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json
 
 MAX_LOG_CHARACTERS = 64_000
@@ -58,6 +59,7 @@ class Account:
 
     def close(self) -> None:
         self.closed = True
+        redactor.read_variables()  # before the environment's tear-down can remove one
 
 
 # Set for the code of one trial, so that trials that run together stay apart.

@@ -4,16 +4,53 @@ import re
 from collections.abc import Iterable
 
 from evalpyramid._records.evidence import Call
+from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json, plain
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Where a backslash ends a CI command. GitHub reads `::name::` after any space at the start of a
+# line. It, Azure and TeamCity read `##[` and its kin anywhere, as GitLab does a section's marker.
+_UNSEEN = "\xad\u200b-\u200f\u2060-\u2064\ufeff"  # which a comparison of text may skip
+_CI_COMMAND = re.compile(
+    rf"(?:^|(?<=\r))(?:[^\S\r\n]|[{_UNSEEN}])*+(?=:[{_UNSEEN}]*:[^\s:][^\r\n]*::)"
+    rf"|#[{_UNSEEN}]*#(?:vso|teamcity)?[{_UNSEEN}]*(?=\[)"
+    r"|section_(?:start|end)(?=:\d+:)",
+    re.MULTILINE | re.IGNORECASE,
+)
+_LONGEST_SECRET = 8_000
 
 
 def shorten(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = redactor.text(text[: limit + _LONGEST_SECRET])  # or half a secret could be left
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def ending(text: str, limit: int) -> str:
+    """The last characters, which do not begin in the midst of a secret."""
+    return redactor.text(text[-limit - _LONGEST_SECRET :])[-limit:]
+
+
+def without_ci_commands(text: str) -> str:
+    return _CI_COMMAND.sub(r"\g<0>\\", text)
+
+
+def json_without_ci_commands(text: str) -> str:
+    """The same JSON value, spelt so that a CI log takes none of it for a command."""
+    return re.sub(r"(?i)#(?=#(?:vso|teamcity)?\[)", r"\\u0023", text)
+
+
+def fit_for_a_log(text: str) -> str:
+    """With no secret and no CI command, and otherwise as it is."""
+    return without_ci_commands(redactor.text(text))
+
+
 def printable(text: str) -> str:
+    """For all that we print."""
+    return without_ci_commands(without_controls(redactor.text(text)))
+
+
+def without_controls(text: str) -> str:
     """Text that cannot move a terminal's cursor, or fail to encode."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 

@@ -7,6 +7,7 @@ from evalpyramid._records.values import Json, missing
 
 Who: TypeAlias = Literal["agent", "environment", "grader", "judge", "simulated user", "provider"]
 StepKind: TypeAlias = Literal["thought", "message", "tool_call", "tool_result", "model", "handoff"]
+Leak: TypeAlias = tuple[int, str | None, str]  # the turn, the tool (None: the reply), which secret
 
 NO_REPLY = missing("the agent gave no reply")
 NO_ARGUMENTS = missing("the record does not have this call's arguments")
@@ -107,6 +108,8 @@ class Evidence:
     log: str = ""  # what the agent logged and printed
     metadata: dict[str, Json] = field(default_factory=dict)  # from the file it was imported from
     further: list["Evidence"] = field(default_factory=list)  # later agent runs of the same test
+    # The secrets that the agent gave away. They are noted only if something was redacted.
+    leaks: list[Leak] | None = None
 
     @property
     def reply(self) -> Json:

@@ -1,63 +1,122 @@
-"""Finding keys and tokens, so that they are never written down."""
+"""Replacing keys and tokens, so that they are never written down."""
 
+import base64
+import contextlib
 import json
+import os
 import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+from urllib.parse import quote, quote_plus
 
-from evalpyramid._records.values import Json, fingerprint
+from evalpyramid._records.credentials import (
+    CUT_KEY,
+    SHAPES,
+    Shape,
+    is_words,
+    secrets_in,
+    treat_shape,
+)
+from evalpyramid._records.evidence import Evidence, Leak
+from evalpyramid._records.values import TAG, Json, fingerprint
 
 REDACTED = "[redacted secret]"
 
-_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD)($|_)", re.IGNORECASE)
-_NOT_A_SECRET = re.compile(r"[a-z_-]{0,11}|[\d.]+|[/~].*|not?[-_ ].*", re.IGNORECASE)
-_COMMON = "zqjxkvbywpfgmuh_cdlrsniotae :"  # in rising order
-_EDGE = r"(?<![A-Za-z0-9])"
-# Each pattern with text that any match contains, since looking for that text is far quicker.
-_SHAPES = {
-    "sk-": _EDGE + r"sk-(?=[\w-]*[\dA-Z])[\w-]{20,}",
-    "k_live_": _EDGE + r"[sr]k_live_\w{16,}",
-    "gsk_": _EDGE + r"gsk_\w{20,}",
-    "hf_": _EDGE + r"hf_[A-Za-z0-9]{30,}",
-    "ghp_": _EDGE + r"ghp_\w{30,}",
-    "gho_": _EDGE + r"gho_\w{30,}",
-    "ghs_": _EDGE + r"ghs_\w{30,}",
-    "github_pat_": r"github_pat_\w{30,}",
-    "xox": _EDGE + r"xox[abprs]-[\w-]{10,}",
-    "AKIA": _EDGE + r"AKIA[0-9A-Z]{16}",
-    "AIza": _EDGE + r"AIza[\w-]{35}",
-    "eyJ": r"(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
-    "earer ": r"(?<=[Bb]earer )(?=[\w.~+/-]*\d)[\w.~+/-]{16,}=*",
-    "://": r"(?<=:)(?<!//:)[^\s:/@\"']{6,128}(?=@[\w.-]+(:\d+)?/)",
-    "PRIVATE KEY": r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\w+/=]*(-----END [A-Z ]*KEY-----)?",
-}
+_COMMON = "zqjxkvbywpfgmuh_cdlrsniotae0123456789. :"  # in rising order
+_SHORTEST_PIECE = 6
+_REMEMBERED = 200
+# What we and pytest leave where text was cut. A diff that skips what is identical has bare lines.
+_CUT_MARKS = ("...", "…", "\\u2026", "[cut", " identical ")
+_CUT = re.compile(r"\.\.\.|…|\\u2026|(?:\s|\\n)\[cut|(?:^|\\n)E? *[-+] |$|(?=\\n)", re.MULTILINE)
+_PLAIN_WORD = re.compile(r"[ _-]?[A-Za-z][a-z]*")
+
+
+class _Known(NamedTuple):
+    """What to look for. It is replaced whole, so that any thread may read it."""
+
+    forms: dict[str, str | None]  # longest first, each with its name if it raises an alarm
+    hints: list[tuple[str, list[str]]]  # as JSON spells them, under the rarest character of each
 
 
 class Redactor:
-    """Replaces the values of secret-looking variables, and text in the shape of known keys."""
+    """Replaces the secrets that it has been told of, and text in the shape of known keys.
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
-        values = {
-            value
-            for name, value in variables.items()
-            if _SECRET_NAME.search(name) and len(value) >= 8 and not _NOT_A_SECRET.fullmatch(value)
-        }
-        self._patterns = {
-            **{value: re.escape(value) for value in sorted(values, key=len, reverse=True)},
-            **_SHAPES,
-        }
-        hints = {
-            json.dumps(hint, ensure_ascii=escaped)[1:-1]
-            for hint in self._patterns
-            for escaped in (True, False)
-        }
-        # One character is found many times faster than a word, so the rarest is tried first.
-        self._json_hints = [(min(hint, key=_COMMON.find), hint) for hint in hints]
+    It forgets none, for a fixture may remove a variable before a report on it is written.
+    """
+
+    def __init__(self, *, reads_variables: bool = True) -> None:
+        self._reads_variables = reads_variables
+        self._variables: dict[object, object] = {}
+        self._known = _index({})
+        self._matched: dict[str, None] = {}  # by shape; kept to know their pieces
+        self._lock = threading.RLock()
+
+    def learn(self, name: str, value: Json, origin: str) -> None:
+        """A value that was given to us under a name. `origin` is for an alarm, as "{} of ep.x"."""
+        if isinstance(value, dict):
+            for key, item in value.items():
+                self.learn(key, item, origin)
+        elif isinstance(value, list):
+            for item in value:
+                self.learn(name, item, origin)
+        elif isinstance(value, str):
+            for secret, treatment in secrets_in(name, value):
+                self._add(secret, origin.format(name) if treatment == "alarm" else None)
+
+    def _add(self, secret: str, alarm: str | None) -> None:
+        with self._lock:
+            forms = self._known.forms
+            if secret not in forms or (alarm and not forms[secret]):
+                self._known = _index(forms | dict.fromkeys(_forms(secret), alarm))
+
+    def read_variables(self) -> None:
+        # Comparing the dict behind os.environ takes a microsecond, and decoding it fifty.
+        current = getattr(os.environ, "_data", os.environ)
+        if self._reads_variables and current != self._variables:
+            with self._lock:
+                now = dict(current)
+                for name, value in now.items() - self._variables.items():
+                    self.learn(os.fsdecode(name), os.fsdecode(value), "the value of {}")
+                self._variables = now
 
     def text(self, text: str) -> str:
-        for hint, pattern in self._patterns.items():
-            if hint in text:
-                text = re.sub(pattern, REDACTED, text)
-        return text
+        self.read_variables()
+        return self._text(text, [])
+
+    def _text(self, text: str, alarms: list[str]) -> str:
+        for form, alarm in self._known.forms.items():
+            if form in text:
+                text = text.replace(form, REDACTED)
+                alarms += [alarm] if alarm else []
+        for shape in SHAPES:
+            if shape.hint in text:
+                text = shape.pattern.sub(self._replacer(shape, alarms), text)
+        return self._without_pieces(text) if any(mark in text for mark in _CUT_MARKS) else text
+
+    def _replacer(self, shape: Shape, alarms: list[str]) -> Callable[[re.Match[str]], str]:
+        def replace(found: re.Match[str]) -> str:
+            if (treatment := treat_shape(shape, found)) == "keep":
+                return found[0]
+            if treatment == "alarm":
+                alarms.append(shape.kind)
+                self._matched = dict.fromkeys([*self._matched, found[1]][-_REMEMBERED:])
+            start, end = (edge - found.start() for edge in found.span(1))
+            return found[0][:start] + REDACTED + found[0][end:]
+
+        return replace
+
+    def _without_pieces(self, text: str) -> str:
+        """Without what is left of a secret on either side of a cut."""
+        secrets = "\0".join(["", *self._known.forms, *self._matched, ""])
+        kept, done = [], 0
+        for cut in _CUT.finditer(text):
+            for start, end in _pieces(text, cut.start(), cut.end(), secrets):
+                if end > done:
+                    kept += [text[done:start], REDACTED]
+                    done = end
+        text = "".join([*kept, text[done:]])
+        return CUT_KEY.sub(lambda key: key[0] if is_words(key[1].rstrip("…")) else REDACTED, text)
 
     def name(self, name: str) -> str:
         """As `text`, but names that differ only in their secrets stay different."""
@@ -65,17 +124,118 @@ class Redactor:
         return name if redacted == name else f"{redacted} {fingerprint(name)[:6]}"
 
     def value(self, value: Json) -> Json:
+        self.read_variables()
+        return self._value(value, [])
+
+    def _value(self, value: Json, alarms: list[str]) -> Json:
         if isinstance(value, str):
-            return self.text(value)
+            return self._text(value, alarms)
         if isinstance(value, list):
-            return [self.value(item) for item in value]
-        if isinstance(value, dict):
-            return {self.text(key): self.value(item) for key, item in value.items()}
-        return value
+            return [self._value(item, alarms) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if value.get(TAG) == "bytes":
+            with contextlib.suppress(ValueError, TypeError, KeyError):  # a file may say anything
+                text = base64.b64decode(value["value"]).decode(errors="surrogateescape")
+                clean = self._text(text, alarms).encode(errors="surrogateescape")
+                return value | {"value": base64.b64encode(clean).decode()}
+        return {self._text(key, alarms): self._value(item, alarms) for key, item in value.items()}
 
     def json(self, text: str) -> str:
-        """Redact the strings of a JSON document, leaving its structure alone."""
-        for rarest, hint in self._json_hints:
-            if rarest in text and hint in text:
-                return json.dumps(self.value(json.loads(text)), separators=(",", ":"))
+        """Redact the strings of a JSON document. With no secret in it, it is the same object."""
+        self.read_variables()
+        for rarest, hints in self._known.hints:
+            if rarest in text:
+                for hint in hints:
+                    if hint in text and (
+                        hint not in _CUT_MARKS or self._without_pieces(text) != text
+                    ):
+                        data = json.loads(text)
+                        clean = self._value(data, [])
+                        return text if clean == data else json.dumps(clean, separators=(",", ":"))
         return text
+
+    def evidence(self, text: str) -> str:
+        """As `json`, for a trial's evidence, in which it notes what the agent gave away."""
+        if (clean := self.json(text)) is text:
+            return text
+        data = json.loads(clean)
+        parts = Evidence.from_json(json.loads(text)).parts
+        for part, stored in zip(parts, [data, *data["further"]], strict=True):
+            stored["leaks"] = leaks_of(part)
+            for turn, tool, given in _given_out(part):
+                alarms: list[str] = []
+                self._value(given, alarms)
+                stored["leaks"] += [(turn, tool and self.text(tool), alarm) for alarm in alarms]
+        return json.dumps(data, separators=(",", ":"))
+
+
+def _given_out(part: Evidence) -> list[tuple[int, str | None, Json]]:
+    """Each reply and each call's arguments, with its turn and its tool."""
+    given: list[tuple[int, str | None, Json]] = []
+    for index, turn in enumerate(part.turns):
+        given.append((index, None, turn.reply))
+    for call in part.calls:
+        given.append((call.turn, call.name, call.arguments))
+    for step in part.steps:
+        if step.kind == "tool_call":
+            given.append((step.turn, step.name or "a tool", step.content))
+    return given
+
+
+def leaks_of(part: Evidence) -> list[Leak]:
+    """As `Evidence.leaks`. Evidence that was redacted with no such note has only the marker."""
+    if part.leaks is not None:
+        return list(part.leaks)
+    return [
+        (turn, tool, "a key or token")
+        for turn, tool, given in _given_out(part)
+        if REDACTED in str(given)
+        # A promoted test's message may have the marker, which an agent can pass on.
+        and not (tool and any(REDACTED in str(one.message) for one in part.turns))
+    ]
+
+
+def _forms(secret: str) -> set[str]:
+    """As it is, in a URL, in a repr, in JSON and in base64."""
+    raw = secret.encode(errors="backslashreplace")
+    forms = {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), repr(secret)[1:-1]}
+    forms |= {json.dumps(secret)[1:-1], json.dumps(secret)[1:-1].replace("/", "\\/")}
+    for skipped in range(3):  # what comes before it decides where base64's groups of three begin
+        whole = raw[skipped : len(raw) - (len(raw) - skipped) % 3]
+        if len(whole) >= 9:
+            forms.add(base64.b64encode(whole).decode())
+    return forms
+
+
+def _index(forms: dict[str, str | None]) -> _Known:
+    hints = {
+        json.dumps(hint, ensure_ascii=escaped)[1:-1]
+        for hint in (*forms, *(shape.hint for shape in SHAPES))
+        for escaped in (True, False)
+    }
+    # One character is found many times faster than a word, and can rule out several at once.
+    grouped: dict[str, list[str]] = {}
+    for hint in sorted({*hints, *_CUT_MARKS, f'{TAG}":"bytes', f'{TAG}": "bytes'}):
+        rarest = min(hint, key=lambda one: (_COMMON.find(one), one in '",', one not in grouped))
+        grouped.setdefault(rarest, []).append(hint)
+    return _Known(dict(sorted(forms.items(), key=lambda one: -len(one[0]))), [*grouped.items()])
+
+
+def _pieces(text: str, before: int, after: int, secrets: str) -> Iterator[tuple[int, int]]:
+    """The spans that end at `before` or begin at `after`, and are part of a secret."""
+    start, end = before, after
+    while start and text[start - 1 : before] in secrets:
+        start -= 1
+    while end < len(text) and text[after : end + 1] in secrets:
+        end += 1
+    for span in (start, before), (after, end):
+        piece = text[slice(*span)]
+        if len(piece) >= _SHORTEST_PIECE and not _PLAIN_WORD.fullmatch(piece):
+            is_an_end = f"\0{piece}" in secrets or f"{piece}\0" in secrets
+            if is_an_end or not is_words(piece):
+                yield span
+
+
+# Variables and keys belong to the process, so all that it writes goes through this one.
+redactor = Redactor()

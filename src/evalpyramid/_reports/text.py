@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from evalpyramid._gate.decision import Gate
 from evalpyramid._gate.results import TaskFigures
-from evalpyramid._records.describe import percent, printable
+from evalpyramid._records.describe import percent, printable, without_ci_commands
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._statistics.intervals import Interval
 
@@ -78,7 +78,8 @@ class Page:
 
     def render(self, *, colour: bool = False) -> str:
         if not colour:
-            return "".join("".join(text for text, _ in line) + "\n" for line in self.lines)
+            lines = ("".join(text for text, _ in line) + "\n" for line in self.lines)
+            return without_ci_commands("".join(lines))  # one could be made of several pieces
         from rich.console import Console
         from rich.text import Text
 
@@ -86,7 +87,7 @@ class Page:
         console = Console(file=output, force_terminal=True, color_system="standard", soft_wrap=True)
         for line in self.lines:
             console.print(Text.assemble(*line))
-        return output.getvalue()
+        return without_ci_commands(output.getvalue())
 
 
 def _cell(piece: Piece) -> tuple[str, str]:

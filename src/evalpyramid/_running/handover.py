@@ -5,7 +5,6 @@ import functools
 import inspect
 import io
 import json
-import os
 import pickle
 import sys
 from types import ModuleType
@@ -13,7 +12,7 @@ from types import ModuleType
 from evalpyramid._environment.tools import tool, tool_names
 from evalpyramid._errors import Error, require
 from evalpyramid._introspection.fingerprints import is_test_module
-from evalpyramid._records.secrets import Redactor
+from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import without_huge_numbers
 from evalpyramid._running import logs
 from evalpyramid._running.job import Job
@@ -79,4 +78,4 @@ def work(packed: bytes, seed: int) -> str:
     job = _unpack(packed)
     with logs.captured(echo=False):
         evidence = run_one(job, seed).result()
-    return Redactor(os.environ).json(json.dumps(without_huge_numbers(evidence)))
+    return redactor.evidence(json.dumps(without_huge_numbers(evidence)))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from evalpyramid._records.account import current_account
+from evalpyramid._records.describe import fit_for_a_log
 
 _lock = threading.Lock()
 _users = 0
@@ -44,13 +45,15 @@ def _tap(stream: Any, echo: bool) -> Callable[[], object]:
 
     def tapped(text: str) -> Any:
         account = current_account.get()
-        # What the application's log handlers write, our own handler has already.
-        if not account or not isinstance(text, str) or _caller() == "logging":
+        if not account or not isinstance(text, str):
             return write(text)
-        account.write(text)
-        if not echo or account.closed:
-            return len(text)
-        return contextvars.Context().run(write, text)  # it may pass the text to another stream
+        # What the application's log handlers write, our own handler has already.
+        if not (is_logged := _caller() == "logging"):
+            account.write(text)
+        if is_logged or (echo and not account.closed):
+            # In no trial's context, since it may pass the text to another stream.
+            contextvars.Context().run(write, fit_for_a_log(text))
+        return len(text)
 
     attributes["write"] = tapped
     return lambda: attributes.update(write=write) if was_replaced else attributes.pop("write", None)

@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 
 from evalpyramid._errors import NoStore, StoreError
-from evalpyramid._records.secrets import Redactor
+from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json
 from evalpyramid._store.migrations import FORMAT, MIGRATIONS
 
@@ -38,7 +38,7 @@ class Database:
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.path = folder / FILE_NAME
-        self.redactor = Redactor(os.environ)
+        self.redactor = redactor
         self.on_rollback: list[Callable[[], None]] = []
         self._lock = threading.RLock()
         if not create and not self.path.exists():

@@ -17,6 +17,7 @@ class Runs:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._stored_ids: dict[str, str] = {}
         self._task_keys: dict[tuple[str, str], int] = {}
         database.on_rollback.append(self._task_keys.clear)
 
@@ -121,7 +122,9 @@ class Runs:
 
     def stored_id(self, task: str) -> str:
         """A task's id as it is stored. An id can hold a parameter, and so a secret."""
-        return self._database.redactor.name(task)
+        if task not in self._stored_ids:  # it must not change when a secret is learnt later
+            self._stored_ids[task] = self._database.redactor.name(task)
+        return self._stored_ids[task]
 
     def task_key(self, run: str, task: str) -> int:
         if (known := self._task_keys.get((run, task))) is None:

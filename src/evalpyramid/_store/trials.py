@@ -127,7 +127,7 @@ class Trials:
             body = written = to_json(fields)
         except ValueError:
             body = to_json(without_huge_numbers(fields))
-        body = self._database.redactor.json(body)
+        body = self._database.redactor.evidence(body)
         if len(body) > MAX_VALUE:
             data = self._database.loads(body)
             cut_evidence(data)

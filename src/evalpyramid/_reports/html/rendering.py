@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from evalpyramid._records import describe
-from evalpyramid._records.describe import printable
+from evalpyramid._records.describe import without_controls
 from evalpyramid._records.secrets import Redactor
 from evalpyramid._records.values import Json
 from evalpyramid._reports.text import rate_range
@@ -71,7 +71,7 @@ def _hash(text: str) -> str:
 
 def cleaned(text: str, redactor: Redactor) -> str:
     """The store knew the secrets of the run's process; this adds those of the report's."""
-    return printable(redactor.text(text))
+    return without_controls(redactor.text(text))
 
 
 def script_json(value: Json) -> str:

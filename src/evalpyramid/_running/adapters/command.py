@@ -2,8 +2,10 @@
 
 import codecs
 import contextlib
+import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +16,8 @@ from typing import Any
 
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._records.account import Account
-from evalpyramid._records.describe import shorten
+from evalpyramid._records.describe import ending, shorten
+from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json
 from evalpyramid._running.adapters import templates
 from evalpyramid._running.adapters.programs import CommandLine, Program
@@ -25,6 +28,7 @@ from evalpyramid._threads import pool
 
 _TEMPORARY_FAILURE = 75  # EX_TEMPFAIL
 _STDERR_SHOWN = 1_500
+_STDERR_KEPT = 10_000  # more, so that a secret at the edge of what is shown is whole
 _DRAIN_SECONDS = 2.0
 
 
@@ -53,7 +57,17 @@ def command_agent(
     if templates.names_in(program.arguments[0]):
         raise Error("The program's own name cannot be a placeholder. Put it in an argument.")
     sent = templates.EVERYTHING if stdin is None else templates.checked(stdin, "stdin")
+    given = [*_options(program.arguments), program.variables, sent]
+    redactor.learn("input", given, "the {} given to ep.command_agent")
     return _CommandAgent(program, sent, events)
+
+
+def _options(arguments: list[str]) -> Iterator[dict[str, str]]:
+    """Each value with its name, whether as `--name value`, `name=value` or `Name: value`."""
+    for before, argument in itertools.pairwise(arguments):
+        yield {before if before.startswith("-") and "=" not in before else "argument": argument}
+        if named := re.fullmatch(r"([\w-]+)(?:=|: )(.+)", argument):
+            yield {named[1]: named[2]}
 
 
 class _CommandAgent:
@@ -141,7 +155,8 @@ class _Child:
         if code and not (reading.exception() and (code < 0 or self._flooded)):
             how = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
             who = "provider" if code == _TEMPORARY_FAILURE else "agent"
-            raise TrialError(f"{self._name} {how}.\n{self._stderr}".strip(), who=who)
+            said = ending(self._stderr, _STDERR_SHOWN)
+            raise TrialError(f"{self._name} {how}.\n{said}".strip(), who=who)
         return reading.result()
 
     def _lines(self, stdout: Any) -> Iterator[str]:
@@ -158,7 +173,7 @@ class _Child:
         with stderr:
             for text in codecs.iterdecode(iter(stderr.read1, b""), "utf-8", "replace"):
                 self._account.write(text)
-                self._stderr = (self._stderr + text)[-_STDERR_SHOWN:]
+                self._stderr = (self._stderr + text)[-_STDERR_KEPT:]
 
     def kill(self) -> None:
         """Once only: later, the number may be another process's."""

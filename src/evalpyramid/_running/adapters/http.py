@@ -16,6 +16,7 @@ from evalpyramid._errors import Error, TrialError
 from evalpyramid._models.providers import check_url, provider_at
 from evalpyramid._models.usage import field, openai_usage
 from evalpyramid._records.describe import shorten
+from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json, as_text, encode
 from evalpyramid._running.adapters import templates
 from evalpyramid._running.dialogue import MAX_REPLY_BYTES, Stream
@@ -73,6 +74,7 @@ def http_agent(
             response. By default it is under "reply", or is the whole response if that is not JSON.
         headers: Such as `Authorization`. No key is taken from the environment.
     """
+    redactor.learn("URL", url, "a key in the {} of ep.http_agent")
     check_url(url, "The URL of ep.http_agent")
     parts = urlsplit(url)
     if "@" in parts.netloc:
@@ -83,6 +85,7 @@ def http_agent(
     templates.checked(url, "The URL")
     sent = templates.checked(templates.text_mapping(headers, "headers"), "headers")
     body = templates.checked(body, "body")
+    redactor.learn("body", [sent, body], "the {} given to ep.http_agent")
     if model is None:
         if body is None:
             body = templates.EVERYTHING

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, TextIO, cast
 
 from evalpyramid._environment.replay import signature_for
 from evalpyramid._errors import Error, TrialError, choices, require
+from evalpyramid._records.describe import ending
 from evalpyramid._records.evidence import NO_STATE
 from evalpyramid._records.values import Json
 from evalpyramid._running.adapters.programs import CommandLine, Program
@@ -141,7 +142,7 @@ def _broken(what: str, stderr: IO[str] | None) -> TrialError:
     said = ""
     if stderr:
         stderr.seek(0)
-        said = stderr.read()[-_STDERR_SHOWN:]
+        said = ending(stderr.read(), _STDERR_SHOWN)
     return TrialError(f"The MCP server {what}.\n{said}".strip(), who="environment")
 
 

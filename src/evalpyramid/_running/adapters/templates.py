@@ -98,4 +98,4 @@ def without_secrets(template: Json) -> Json:
             key: None if _SECRET_NAME.search(key) else without_secrets(item)
             for key, item in template.items()
         }
-    return Redactor({}).value(template)
+    return Redactor(reads_variables=False).value(template)
