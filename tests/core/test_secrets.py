@@ -47,8 +47,9 @@ def replying(project, replies):
         import evalpyramid as ep
 
         REPLIES = json.loads(pathlib.Path("replies.json").read_text())
+        CASES = [{"id": name, "input": name} for name in REPLIES]
 
-        @ep.task(cases=[{"id": k, "input": k} for k in REPLIES], agent=lambda message: REPLIES[message])
+        @ep.task(cases=CASES, agent=lambda message: REPLIES[message])
         def test_it(trial): assert trial.reply
         """,
     )

@@ -55,7 +55,7 @@ def is_words(text: str) -> bool:
     return _WORDS.fullmatch(text) is not None
 
 
-def _looks_random(text: str) -> bool:
+def looks_random(text: str) -> bool:
     return any(
         len(run) >= 24
         or (
@@ -68,7 +68,7 @@ def _looks_random(text: str) -> bool:
 
 def _is_path(value: str) -> bool:
     return bool(_PATH.match(value)) and bool(
-        os.path.exists(value) or re.search(r"\.\w{1,5}$", value) or not _looks_random(value)
+        os.path.exists(value) or re.search(r"\.\w{1,5}$", value) or not looks_random(value)
     )
 
 
@@ -78,13 +78,13 @@ def _treat_value(name: str, value: str) -> Treatment:
     if _is_path(value):
         return "keep"
     if _NAMES_SOMETHING_ELSE.search(name):
-        is_like_a_key = re.fullmatch(r"[\w+/=]{16,}", value) and _looks_random(value)
+        is_like_a_key = re.fullmatch(r"[\w+/=]{16,}", value) and looks_random(value)
         return "hide" if is_like_a_key and _MENTIONS_A_SECRET.search(name) else "keep"
     if _NAMES_A_SECRET.search(name):
         return "alarm"
     if _NAMES_A_KEY.search(name) and not name.endswith("PRIMARY_KEY"):
         return "hide" if is_words(value) else "alarm"
-    return "alarm" if _MENTIONS_A_SECRET.search(name) and _looks_random(value) else "keep"
+    return "alarm" if _MENTIONS_A_SECRET.search(name) and looks_random(value) else "keep"
 
 
 def _is_random_word(name: str, value: str) -> bool:
@@ -107,7 +107,7 @@ def secrets_in(name: str, value: str) -> Iterator[tuple[str, Treatment]]:
         # A list of keys, a cookie, a file of JSON or a private key may be shown a part at a time.
         for part in re.split(r"[\s,;\"]+", value):
             for piece in {part, part.rstrip("=").partition("=")[2]} - {value}:
-                if len(piece) >= _SHORTEST and _looks_random(piece):
+                if len(piece) >= _SHORTEST and looks_random(piece):
                     yield piece, treatment
     for password in _URL_PASSWORD.findall(value):
         yield from secrets_in("PASSWORD", unquote(password))

@@ -108,7 +108,7 @@ class Evidence:
     log: str = ""  # what the agent logged and printed
     metadata: dict[str, Json] = field(default_factory=dict)  # from the file it was imported from
     further: list["Evidence"] = field(default_factory=list)  # later agent runs of the same test
-    # The secrets that the agent gave away. They are noted only if something was redacted.
+    # The secrets that the agent gave away. None: only the markers in its text can tell.
     leaks: list[Leak] | None = None
 
     @property

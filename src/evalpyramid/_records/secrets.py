@@ -15,6 +15,7 @@ from evalpyramid._records.credentials import (
     SHAPES,
     Shape,
     is_words,
+    looks_random,
     secrets_in,
     treat_shape,
 )
@@ -24,11 +25,15 @@ from evalpyramid._records.values import TAG, Json, fingerprint
 REDACTED = "[redacted secret]"
 
 _COMMON = "zqjxkvbywpfgmuh_cdlrsniotae0123456789. :"  # in rising order
-_SHORTEST_PIECE = 6
+_SHORTEST_PIECE = 6  # beside the mark of a cut
+_SHORTEST_END = 12  # with no such mark
 _REMEMBERED = 200
-# What we and pytest leave where text was cut. A diff that skips what is identical has bare lines.
-_CUT_MARKS = ("...", "…", "\\u2026", "[cut", " identical ")
-_CUT = re.compile(r"\.\.\.|…|\\u2026|(?:\s|\\n)\[cut|(?:^|\\n)E? *[-+] |$|(?=\\n)", re.MULTILINE)
+# What we and pytest leave where text was cut. The last is above a diff that skips its start.
+_CUT_MARKS = ("...", "…", "\\u2026", "[cut", "use -v")
+_CUT = re.compile(r"\.\.\.|…|\\u2026|(?:\s|\\n)\[cut|(?:\n|\\n)E? *[-+] ")
+# These hints have only common letters, so one search serves them all.
+_UNDERSCORED = [shape.hint for shape in SHAPES if shape.hint.endswith("_")]
+_ANY_UNDERSCORED = re.compile(f"_(?:{'|'.join(f'(?<={hint})' for hint in _UNDERSCORED)})")
 _PLAIN_WORD = re.compile(r"[ _-]?[A-Za-z][a-z]*")
 
 
@@ -36,6 +41,7 @@ class _Known(NamedTuple):
     """What to look for. It is replaced whole, so that any thread may read it."""
 
     forms: dict[str, str | None]  # longest first, each with its name if it raises an alarm
+    ends: dict[str, str]  # the first and the last characters of each secret, with that secret
     hints: list[tuple[str, list[str]]]  # as JSON spells them, under the rarest character of each
 
 
@@ -48,7 +54,7 @@ class Redactor:
     def __init__(self, *, reads_variables: bool = True) -> None:
         self._reads_variables = reads_variables
         self._variables: dict[object, object] = {}
-        self._known = _index({})
+        self._known = _index({}, {})
         self._matched: dict[str, None] = {}  # by shape; kept to know their pieces
         self._lock = threading.RLock()
 
@@ -68,7 +74,9 @@ class Redactor:
         with self._lock:
             forms = self._known.forms
             if secret not in forms or (alarm and not forms[secret]):
-                self._known = _index(forms | dict.fromkeys(_forms(secret), alarm))
+                ends = dict.fromkeys((secret[:_SHORTEST_END], secret[-_SHORTEST_END:]), secret)
+                forms = forms | dict.fromkeys(_forms(secret), alarm)
+                self._known = _index(forms, self._known.ends | ends)
 
     def read_variables(self) -> None:
         # Comparing the dict behind os.environ takes a microsecond, and decoding it fifty.
@@ -85,13 +93,18 @@ class Redactor:
         return self._text(text, [])
 
     def _text(self, text: str, alarms: list[str]) -> str:
-        for form, alarm in self._known.forms.items():
+        known = self._known
+        for form, alarm in known.forms.items():
             if form in text:
                 text = text.replace(form, REDACTED)
                 alarms += [alarm] if alarm else []
         for shape in SHAPES:
             if shape.hint in text:
                 text = shape.pattern.sub(self._replacer(shape, alarms), text)
+        for end, secret in known.ends.items():
+            if end in text and (clean := _without_end(text, end, secret)) != text:
+                text, alarm = clean, known.forms[secret]
+                alarms += [f"part of {alarm}"] if alarm else []
         return self._without_pieces(text) if any(mark in text for mark in _CUT_MARKS) else text
 
     def _replacer(self, shape: Shape, alarms: list[str]) -> Callable[[re.Match[str]], str]:
@@ -144,16 +157,21 @@ class Redactor:
     def json(self, text: str) -> str:
         """Redact the strings of a JSON document. With no secret in it, it is the same object."""
         self.read_variables()
+        if not self._may_hold_one(text):
+            return text
+        data = json.loads(text)
+        clean = self._value(data, [])
+        return text if clean == data else json.dumps(clean, separators=(",", ":"))
+
+    def _may_hold_one(self, text: str) -> bool:
         for rarest, hints in self._known.hints:
             if rarest in text:
                 for hint in hints:
                     if hint in text and (
                         hint not in _CUT_MARKS or self._without_pieces(text) != text
                     ):
-                        data = json.loads(text)
-                        clean = self._value(data, [])
-                        return text if clean == data else json.dumps(clean, separators=(",", ":"))
-        return text
+                        return True
+        return _ANY_UNDERSCORED.search(text) is not None
 
     def evidence(self, text: str) -> str:
         """As `json`, for a trial's evidence, in which it notes what the agent gave away."""
@@ -208,10 +226,11 @@ def _forms(secret: str) -> set[str]:
     return forms
 
 
-def _index(forms: dict[str, str | None]) -> _Known:
+def _index(forms: dict[str, str | None], ends: dict[str, str]) -> _Known:
     hints = {
         json.dumps(hint, ensure_ascii=escaped)[1:-1]
-        for hint in (*forms, *(shape.hint for shape in SHAPES))
+        for hint in (*forms, *ends, *(shape.hint for shape in SHAPES))
+        if hint not in _UNDERSCORED
         for escaped in (True, False)
     }
     # One character is found many times faster than a word, and can rule out several at once.
@@ -219,7 +238,23 @@ def _index(forms: dict[str, str | None]) -> _Known:
     for hint in sorted({*hints, *_CUT_MARKS, f'{TAG}":"bytes', f'{TAG}": "bytes'}):
         rarest = min(hint, key=lambda one: (_COMMON.find(one), one in '",', one not in grouped))
         grouped.setdefault(rarest, []).append(hint)
-    return _Known(dict(sorted(forms.items(), key=lambda one: -len(one[0]))), [*grouped.items()])
+    longest_first = dict(sorted(forms.items(), key=lambda one: -len(one[0])))
+    return _Known(longest_first, ends, [*grouped.items()])
+
+
+def _without_end(text: str, end: str, secret: str) -> str:
+    """Without the secret's beginning or ending, which a slice or a diff leaves with no mark."""
+    kept, done = [], 0
+    while (start := text.find(end, done)) >= 0:
+        stop = start + len(end)
+        while start > done and text[start - 1 : stop] in secret:
+            start -= 1
+        while stop < len(text) and text[start : stop + 1] in secret:
+            stop += 1
+        piece = text[start:stop]
+        kept += [text[done:start], REDACTED if looks_random(piece) else piece]
+        done = stop
+    return "".join([*kept, text[done:]])
 
 
 def _pieces(text: str, before: int, after: int, secrets: str) -> Iterator[tuple[int, int]]:

@@ -42,7 +42,7 @@ class Attempt:
         self._log = ToolLog(self._account, faults=job.faults, max_calls=job.max_calls, seed=seed)
         self._dialogue = Dialogue(job.agent, self._account)
         self._resources = Resources()
-        self._evidence = Evidence()
+        self._evidence = Evidence(leaks=[])
         self._phase = "set-up"
         self._lock = threading.Lock()
 
