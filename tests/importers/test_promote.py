@@ -2,6 +2,7 @@ import ast
 import asyncio
 import json
 import re
+import textwrap
 
 import pytest
 from hypothesis import given, settings
@@ -193,3 +194,43 @@ def test_replayed_tools():
     assert asyncio.run(wait()) == 1
     with pytest.raises(Error, match="Did you mean 'result'"):
         ep.replay([{"name": "pay", "reslt": 1}])
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        '@ep.task("Refund 42", agent=AGENT, env=Shop)\ndef test_it(trial): assert not trial.calls',
+        'def test_it(): assert not ep.run(AGENT, "Refund 42", env=Shop).calls',
+    ],
+)
+def test_a_promoted_test_intercepts_what_its_task_did(project, test):
+    project.write(
+        "support.py",
+        """
+        def pay(order): open("paid", "w").close()
+        def look_up(order): open("looked", "w").close()
+        def answer(message): return str([look_up(42), pay(42)])
+        """,
+    )
+    head = """
+        import evalpyramid as ep, support
+        class Shop:
+            @ep.tool
+            def refund(self, order: int): ...
+        AGENT = ep.intercept(support.answer, support.look_up, refund="support.pay")
+    """
+    project.write("test_first.py", textwrap.dedent(head) + test)
+    assert project.pytest().code == 1
+    (project.path / "looked").unlink()
+    project.command("promote", "--agent", "support:answer", "--output", "test_new.py")
+    fill_in(project.path / "test_new.py", 'assert trial.calls.named("refund", order=42)')
+    assert project.pytest("test_new.py").code == 0
+    assert not {"paid", "looked"} & {path.name for path in project.path.iterdir()}
+
+
+def test_tools_that_a_replay_may_not_reach_are_announced(project):
+    trace = project.write("chat.json", json.dumps(chat("Refund", "refund", {"order": 1}, "ok")))
+    project.command("import", trace)
+    result = project.command("promote", "--agent", "support:answer", "--output", "test_new.py")
+    for text in (result.text, (project.path / "test_new.py").read_text()):
+        assert "Warning: the replay of refund reaches only an agent that takes `tools`" in text

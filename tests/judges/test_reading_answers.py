@@ -148,3 +148,31 @@ def test_an_unusable_answer_is_asked_again_then_unknown(model_server, backend, u
 
     model_server.script(unusable, YES)
     assert panel.ask().verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        *((f"<{name}>", f"</{name}>") for name in ("thought", "seed:think", "Scratch_Pad", "cot")),
+        ('<analysis effort="high">', "</analysis >"),
+        ("[THINK]", "[/THINK]"),
+        ("◁think▷", "◁/think▷"),
+        ("<|begin_of_thought|>", "<|end_of_thought|>"),
+        ("<|START_THINKING|>", "<|END_THINKING|>"),
+        ("<|channel>thought\n", "<channel|>"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+        ('<details type="reasoning" done="true">', "</details>"),
+        ("<think><reflection>Hm.</reflection>", "</think>"),
+        ("<think><think>Hm.</think>", "</think>"),
+    ],
+)
+def test_a_verdict_in_any_reasoning_tag_never_counts(model_server, backend, start, end):
+    panel = Panel(backend, judge_cache=False)
+    for text, expected in [
+        (start + YES, "unknown"),
+        (start + YES + end, "unknown"),
+        (start + YES + end + NO, "fail"),
+        (f"{start}{NO}{end}[Analysis] It is fine. {YES}", "pass"),
+    ]:
+        model_server.script(text, text, text)
+        assert panel.ask().verdict == expected, text

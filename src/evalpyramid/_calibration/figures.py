@@ -93,6 +93,7 @@ class GraderFigures:
     unreadable: dict[str, int]  # by what stood in place of a verdict, the commonest first
     cost_usd: float | None  # of the requests that were sent now
     kept: bool  # as the calibration of its question, prompt and model
+    flaw: str | None  # why that leaves the judge not calibrated
     against_first: AgainstFirst | None
     probes: list[Probe]
     disagreements: list[Disagreement]
@@ -159,13 +160,15 @@ def _grader(study: Study, rater: Rater) -> GraderFigures:
         for example, rating in study.rated(rater)
         if example.truth and rating.label and rating.label != example.truth
     ]
+    kept = study.calibration(rater)
     return GraderFigures(
         rater.name,
         rater.kind,
         Agreement.of(study.confusion(rater)),
         dict(study.unreadable(rater).most_common()),
         rater.cost_usd,
-        study.calibration(rater) is not None,
+        kept is not None,
+        kept.flaw if kept else None,
         None if rater is study.raters[0] else _against_first(study, rater),
         rater.probes,
         disagreements,

@@ -115,6 +115,7 @@ class Study:
             share(confusion.found("pass")),
             share(confusion.found("fail")),
             sum(example.disputed for example, rating in self.rated(rater) if rating.label),
+            confusion.found("fail").trials,
         )
 
 

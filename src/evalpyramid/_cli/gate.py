@@ -6,21 +6,23 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
+from evalpyramid._cli.staleness import why_not_current
 from evalpyramid._errors import Error, NoStore
-from evalpyramid._gate.baseline import load_baseline, read_run_or_file
+from evalpyramid._gate.baseline import fit_to_serve, read_run, read_run_or_file
 from evalpyramid._gate.comparison import compare
-from evalpyramid._gate.decision import EXIT_CODES
+from evalpyramid._gate.decision import EXIT_CODES, Reason
+from evalpyramid._gate.lookup import find_baseline, is_moving, load_baseline
 from evalpyramid._gate.sequential import refuse_baseline
-from evalpyramid._gate.summary import summarize
+from evalpyramid._gate.summary import baseline_decision, summarize
 from evalpyramid._records.describe import counted, json_without_ci_commands
 from evalpyramid._reports.comparison import write_comparison
 from evalpyramid._reports.data import gate_json
-from evalpyramid._reports.text import write_decision
+from evalpyramid._reports.text import describe_run, write_decision
 from evalpyramid._settings import CONFIDENCE, RATE, settings_from_flags, validate
 
 
 def gate(
-    run: str = "latest",
+    run: str | None = None,
     /,
     *,
     min_pass_rate: float | None = None,
@@ -40,7 +42,8 @@ def gate(
     Options that are not given are as the run had them. Nothing is stored.
 
     Args:
-        run: An id, a name or `latest`.
+        run: An id, a name or `latest`. With none, the latest run, which ships only if it is of
+            the project as it is now.
         min_pass_rate: The suite's threshold, from 0 to 1.
         confidence: Require the thresholds to be shown at this level, such as 0.95.
         baseline: A run or a baseline file that this run must not be worse than.
@@ -65,17 +68,20 @@ def gate(
         require_tool_coverage=require_tool_coverage or None,
     )
     with open_store() as store:
-        record = store.runs.get(run)
+        record = store.runs.get("latest" if run is None else run)
         policy = settings.policy(store.runs.grading(record.id).policy)
         if baseline is not None:
-            policy.baseline = load_baseline(store, baseline, Path.cwd()).to_json()
+            policy.baseline = load_baseline(store, baseline, Path.cwd(), record.id).to_json()
         if any((margin, max_cost_ratio, max_token_ratio, max_latency_ratio)):
             refuse_baseline(store.runs.tasks(record.id), policy)
-        summary = summarize(store, record, policy)
+        doubt = why_not_current(store, record) if run in (None, "latest") else None
+        also = [Reason(None if run else "undecided", doubt)] if doubt else []
+        summary = summarize(store, record, policy, also)
     if json:
         print_json(gate_json(summary))
     else:
         page = new_page()
+        page.line(describe_run(record))
         write_decision(page, summary.gate)
         print_page(page)
     return EXIT_CODES[summary.gate.decision]
@@ -107,8 +113,9 @@ def compare_runs(
         store = None
         with suppress(NoStore):  # two files need none
             store = stack.enter_context(open_store())
-        runs = [read_run_or_file(store, reference, Path.cwd()) for reference in (base, new)]
-        comparison = compare(*runs, confidence=confidence, margin=margin, store=store)
+        newer = read_run_or_file(store, new, Path.cwd())
+        older = find_baseline(store, base, Path.cwd(), newer.first_id, None)
+        comparison = compare(older, newer, confidence=confidence, margin=margin, store=store)
     if json:
         print_json(comparison.to_json())
         return 0
@@ -127,7 +134,12 @@ def write_baseline(run: str = "latest", /, *, output: Path | None = None) -> int
     """
     with open_store() as store:
         record = store.runs.get(run)
-        baseline = load_baseline(store, record.id, Path.cwd())
+        if is_moving(run, store.runs.matching(run)) and baseline_decision(store, record) == "block":
+            raise Error(
+                f"Run {record.id} was blocked by its own baseline, so it would lower the bar. To "
+                f"accept that, give its id: evalpyramid baseline {record.id}"
+            )
+        baseline = fit_to_serve(read_run(store, record))
     if output is None:
         sys.stdout.write(json_without_ci_commands(baseline.to_text()))
         return 0
@@ -144,6 +156,12 @@ def write_baseline(run: str = "latest", /, *, output: Path | None = None) -> int
     )
     if record.partial:
         page.paragraph(f"Only part of the suite was selected: {record.partial}.", style="yellow")
+    if reused := sum(task.reused for task in baseline.tasks.values()):
+        page.paragraph(
+            f"{reused:,} of its trials were reused, and will support no claim of confidence. A run "
+            "without --eval-changed makes a sharper baseline.",
+            style="yellow",
+        )
     if baseline.early_trials is not None:
         page.paragraph(
             f"The run was sequential, so only the first {counted(baseline.early_trials, 'trial')} "

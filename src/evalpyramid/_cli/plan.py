@@ -4,8 +4,8 @@ from dataclasses import asdict, replace
 
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error, NoStore
-from evalpyramid._gate.baseline import load_baseline
 from evalpyramid._gate.history import earlier_counts
+from evalpyramid._gate.lookup import load_baseline
 from evalpyramid._gate.results import read_results
 from evalpyramid._gate.sequential import Demands, Prospect, Scenario, Simulator, refuse_unreachable
 from evalpyramid._records.describe import counted, dollars, duration, percent

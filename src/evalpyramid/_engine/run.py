@@ -16,8 +16,8 @@ from evalpyramid._engine.plan import Plan
 from evalpyramid._engine.project import git_state, project_files
 from evalpyramid._engine.scheduler import Scheduler
 from evalpyramid._errors import Error, NoStore, StopRun
-from evalpyramid._gate.baseline import load_baseline
 from evalpyramid._gate.comparison import must_show_margin
+from evalpyramid._gate.lookup import load_baseline
 from evalpyramid._gate.results import TaskFigures, read_task
 from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._grading.checklist import SoftFailures
@@ -142,7 +142,9 @@ class Run:
     def _policy(self, base: Policy) -> Policy:
         policy, reference = self.settings.policy(base), self.settings.baseline
         if reference:
-            baseline = load_baseline(self.open_store(), reference, self.invocation.directory)
+            baseline = load_baseline(
+                self.open_store(), reference, self.invocation.directory, self.id, self.settings.name
+            )
             policy.baseline = baseline.to_json()
         return policy
 

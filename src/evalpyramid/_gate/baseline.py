@@ -17,6 +17,7 @@ from evalpyramid._store.tallies import Tally
 
 FORMAT = 1
 _KIND = "evalpyramid baseline"
+_UNLESS_ZERO = ("pending", "reused", "reused_passed")
 _REMAKE = "Write it again with `evalpyramid baseline RUN --output FILE`."
 
 
@@ -27,6 +28,8 @@ class TaskResult:
     passed: int
     trials: int
     pending: int = 0
+    reused: int = 0  # of the finished trials, those that repeat an earlier run's
+    reused_passed: int = 0
     # In a sequential run a task's results decide how many trials it gets, which biases its rate.
     # These are its passes in the first trials, as many as every task had.
     early_passed: int | None = None
@@ -43,6 +46,11 @@ class TaskResult:
     def finished(self) -> Count:
         return Count(self.passed, self.trials - self.pending)
 
+    @property
+    def fresh(self) -> Count:
+        """The finished trials that are new evidence."""
+        return Count(self.passed - self.reused_passed, self.finished.trials - self.reused)
+
 
 @dataclass
 class Baseline:
@@ -52,6 +60,7 @@ class Baseline:
     name: str | None = None
     created: str | None = None
     commit: str | None = None
+    copy_of: str | None = None  # the id that it had before it was exported and imported
     early_trials: int | None = None  # for a sequential run
     judges: list[str] = field(default_factory=list)
     instruments: str | None = None  # a fingerprint of the judges' questions, prompts and models
@@ -61,6 +70,11 @@ class Baseline:
     def label(self) -> str:
         return self.name or self.run
 
+    @property
+    def first_id(self) -> str:
+        """The same for a run, its baseline files and its imported exports."""
+        return self.copy_of or self.run
+
     def comparable(self, task: str, *, pending_pass: bool = False) -> Count:
         """The trials of a task whose number did not depend on how they went."""
         result = self.tasks[task]
@@ -68,6 +82,12 @@ class Baseline:
             return Count(result.passed + pending_pass * result.pending, result.trials)
         passed = (result.early_passed or 0) + pending_pass * (result.early_pending or 0)
         return Count(passed, self.early_trials)
+
+    def at_extreme(self, task: str, *, best: bool) -> Count:
+        """As `comparable`, had every pending or reused trial passed, or had none."""
+        result, (passed, trials) = self.tasks[task], self.comparable(task, pending_pass=best)
+        passed += result.reused - result.reused_passed if best else -result.reused_passed
+        return Count(max(0, min(passed, trials)), trials)
 
     def to_json(self) -> Json:
         tasks = {task: _without_blanks(self.tasks[task]) for task in sorted(self.tasks)}
@@ -99,14 +119,14 @@ class Baseline:
         baseline = cls(**head, tasks=tasks)
         for task, result in tasks.items():
             passed, trials = baseline.comparable(task, pending_pass=True)
-            if not trials or passed > trials or result.passed + result.pending > result.trials:
+            fits = 0 <= result.fresh.passed <= result.fresh.trials
+            if not (trials and passed <= trials and fits and result.reused_passed <= result.reused):
                 raise Error(f"{source} has counts that do not add up for {task!r}. {_REMAKE}")
         return baseline
 
 
-def load_baseline(store: Store | None, reference: str, folder: Path) -> Baseline:
-    """A stored run, or else a baseline file. Pending trials would lower the bar, so it has none."""
-    baseline = read_run_or_file(store, reference, folder)
+def fit_to_serve(baseline: Baseline) -> Baseline:
+    """Pending trials would lower the bar, so a baseline has none."""
     if pending := sum(result.pending for result in baseline.tasks.values()):
         raise Error(
             f"Run {baseline.label} cannot be a baseline, since it has "
@@ -139,7 +159,7 @@ def read_run_or_file(store: Store | None, reference: str, folder: Path) -> Basel
 def read_run(store: Store, run: RunRecord) -> Baseline:
     launches = store.tallies.launches(run.id) if run.sequential else []
     launched = Counter(launch.task for launch in launches)
-    baseline = Baseline(run.id, run.name, run.created, run.commit)
+    baseline = Baseline(run.id, run.name, run.created, run.commit, run.copy_of)
     baseline.early_trials = min(launched.values(), default=None)
     by_task: defaultdict[str, list[Tally]] = defaultdict(list)
     for tally in store.tallies.of_run(run.id):
@@ -167,13 +187,18 @@ def _passed_and_pending(outcomes: Counter[Outcome], planned: int) -> tuple[int, 
 
 def _result(task: TaskRecord, tallies: Sequence[Tally], planned: int) -> TaskResult:
     outcomes: Counter[Outcome] = Counter()
+    reused: Counter[Outcome] = Counter()
     for tally in tallies:
-        outcomes[tally.grade.outcome if tally.grade else "pending"] += tally.trials
+        outcome = tally.grade.outcome if tally.grade else "pending"
+        outcomes[outcome] += tally.trials
+        reused[outcome] += tally.trials if tally.reused else 0
     passed, pending = _passed_and_pending(outcomes, planned)
     return TaskResult(
         passed,
         planned,
         pending,
+        reused.total() - reused["pending"],
+        reused["passed"],
         tokens=_mean(tallies, lambda t: (t.running.known_tokens, t.trials - t.running.uncounted)),
         cost_usd=_mean(tallies, lambda t: (t.running.known_usd, t.trials - t.running.unpriced)),
         seconds=_mean(tallies, lambda t: (t.seconds, t.timed)),
@@ -203,7 +228,7 @@ def _without_blanks(record: Baseline | TaskResult) -> dict[str, Json]:
     return {
         name: value
         for name, value in vars(record).items()
-        if value not in (None, [], {}) and (value or not name.endswith("pending"))
+        if value not in (None, [], {}) and (value or not name.endswith(_UNLESS_ZERO))
     }
 
 
@@ -221,13 +246,14 @@ def _is_text(value: Any) -> bool:
 
 _Fields = dict[str, Callable[[Any], bool]]
 _RUN_FIELDS: _Fields = {
-    **dict.fromkeys(("run", "name", "created", "commit", "instruments"), _is_text),
+    **dict.fromkeys(("run", "name", "created", "commit", "copy_of", "instruments"), _is_text),
     "early_trials": _is_count,
     "judges": lambda value: isinstance(value, list) and all(map(_is_text, value)),
     "tasks": lambda value: isinstance(value, dict),
 }
 _TASK_FIELDS: _Fields = {
     **dict.fromkeys(("passed", "trials", "pending", "early_passed", "early_pending"), _is_count),
+    **dict.fromkeys(("reused", "reused_passed"), _is_count),
     **dict.fromkeys(("tokens", "cost_usd", "seconds"), _is_amount),
     **dict.fromkeys(("family", "model"), _is_text),
     "fingerprints": lambda value: isinstance(value, dict) and all(map(_is_text, value.values())),

@@ -1,7 +1,7 @@
 """Two runs compared task by task, and the trials that such a comparison needs."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, fsum
 from statistics import NormalDist
@@ -74,7 +74,7 @@ class Comparison:
     base_rate: float
     new_rate: float
     difference: float
-    interval: Interval
+    interval: Interval  # however the pending and the repeated trials would turn out afresh
     interval_across_tasks: Interval
     tasks: list[TaskChange]
     added: list[str]
@@ -84,6 +84,8 @@ class Comparison:
     edited: list[str]  # files of the project that differ, as far as the store knows
     commits: tuple[str | None, str | None]
     notes: list[str]
+    repeated: int  # trials of either run that are reused, or that both runs hold
+    worse_as_seen: bool  # with those taken as they are: no claim of confidence, but no ship
 
     @property
     def verdict(self) -> Literal["better", "worse", "unclear"]:
@@ -126,21 +128,27 @@ def compare(
         raise Error(no_shared_task(base, list(new.tasks)))
     families = [new.tasks[task].family for task in shared]
 
-    def pairs(*, base_passes: bool = False, new_passes: bool = False) -> list[Pair]:
-        return [
-            Pair(
-                base.comparable(task, pending_pass=base_passes),
-                new.comparable(task, pending_pass=new_passes),
-            )
-            for task in shared
-        ]
+    copied = {task for task in shared if _same_trials(base, new, task)}
+
+    def extreme(run: Baseline, task: str, best: bool) -> Count:
+        count = run.at_extreme(task, best=best)
+        return Count(count.trials if best else 0, count.trials) if task in copied else count
 
     def widest(interval: Callable[[list[Pair]], Interval]) -> Interval:
-        """However the pending trials turn out."""
-        return interval(pairs(base_passes=True))[0], interval(pairs(new_passes=True))[1]
+        worst, best = (
+            [Pair(extreme(base, task, not gain), extreme(new, task, gain)) for task in shared]
+            for gain in (False, True)
+        )
+        return interval(worst)[0], interval(best)[1]
 
     results = [(base.tasks[task], new.tasks[task]) for task in shared]
-    seen = pairs()
+    seen = [Pair(base.comparable(task), new.comparable(task)) for task in shared]
+    hoped = [Pair(base.comparable(t), new.comparable(t, pending_pass=True)) for t in shared]
+    repeated = sum(
+        now.trials if task in copied else old.reused + now.reused
+        for task, (old, now) in zip(shared, results, strict=True)
+    )
+    notes = [*_notes(base), *_notes(new), *_note_repeated(repeated)]
     return Comparison(
         base=base.label,
         new=new.label,
@@ -154,15 +162,32 @@ def compare(
         interval_across_tasks=widest(
             lambda both: difference_across_tasks(both, families=families, confidence=confidence)
         ),
-        tasks=_task_changes(base, new, shared, confidence),
+        tasks=_task_changes(base, new, shared, copied, confidence),
         added=[task for task in new.tasks if task not in base.tasks],
         removed=[task for task in base.tasks if task not in new.tasks],
         spending={figure: _spending(results, figure) for figure in FIGURES},
         changes=_changes(base, new, results),
         edited=_edited_files(store, base, new) if store else [],
         commits=(base.commit, new.commit),
-        notes=list(dict.fromkeys(_notes(base) + _notes(new))),
+        notes=list(dict.fromkeys(notes)),
+        repeated=repeated,
+        worse_as_seen=difference_interval(hoped, confidence=confidence)[1] < -margin,
     )
+
+
+def _same_trials(base: Baseline, new: Baseline, task: str) -> bool:
+    """A recorded task has no agent, and its input is the stored task whose trials it copies."""
+    old, now = base.tasks[task].fingerprints, new.tasks[task].fingerprints
+    recorded = "input" in now and "agent" not in now
+    return base.first_id == new.first_id or (recorded and old.get("input") == now["input"])
+
+
+def _note_repeated(trials: int) -> Iterator[str]:
+    if trials:
+        yield (
+            f"Not new evidence: {counted(trials, 'trial')}, reused or the same in both runs. The "
+            "intervals allow for their going either way if they were run again."
+        )
 
 
 def no_shared_task(base: Baseline, tasks: Sequence[str]) -> str:
@@ -176,16 +201,19 @@ def no_shared_task(base: Baseline, tasks: Sequence[str]) -> str:
 
 
 def _task_changes(
-    base: Baseline, new: Baseline, shared: Sequence[str], confidence: float
+    base: Baseline, new: Baseline, shared: Sequence[str], copied: Collection[str], confidence: float
 ) -> list[TaskChange]:
     every = {task: Pair(base.tasks[task].finished, new.tasks[task].finished) for task in shared}
     pairs = {task: pair for task, pair in every.items() if pair.fewest_trials}
-    confirmed = beyond_chance(list(pairs.values()), confidence=confidence)
+    fresh = {task: Pair(base.tasks[task].fresh, new.tasks[task].fresh) for task in pairs}
+    tested = [task for task, pair in fresh.items() if pair.fewest_trials and task not in copied]
+    found = beyond_chance([fresh[task] for task in tested], confidence=confidence)
+    confirmed = {tested[index] for index in found}
     changes = [
-        TaskChange(task, _movement(pair), *pair, index in confirmed)
-        for index, (task, pair) in enumerate(pairs.items())
+        TaskChange(task, _movement(pair), *pair, task in confirmed)
+        for task, pair in pairs.items()
         # A flaky task whose rate wanders is no news.
-        if pair.change and (index in confirmed or _movement(pair) not in ("worse", "better"))
+        if pair.change and (task in confirmed or _movement(pair) not in ("worse", "better"))
     ]
     return sorted(
         changes,

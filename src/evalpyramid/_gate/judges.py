@@ -12,6 +12,8 @@ from evalpyramid._statistics.intervals import Interval
 from evalpyramid._store.store import Store
 
 FEWEST_LABELS = 20  # that a gate accepts as a calibration
+FEWEST_FAILURES = 10  # of those labels
+MOST_FALSE_PASSES = 0.5  # of the failures: with more, a bad reply is likelier passed than caught
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Calibration:
     tpr: float | None
     tnr: float | None
     disputed: int = 0  # of the n, those that were not drawn at random
+    failures: int | None = None  # of the n, those that people failed. Format 1 lacks it.
 
     @property
     def count(self) -> Count:
@@ -38,6 +41,36 @@ class Calibration:
     @property
     def agreement(self) -> float:
         return self.agreed / self.n
+
+    @property
+    def false_passes(self) -> Count:
+        """How many the judge passed, of those that people failed."""
+        failures = self._implied_failures() if self.failures is None else self.failures
+        return Count(round(failures * (1 - (self.tnr or 0))), failures)
+
+    def _implied_failures(self) -> int:
+        """The fewest that give these rates. Those of a flawless judge fit any number."""
+        if self.tnr is None or self.tpr is None:
+            return 0 if self.tnr is None else self.n
+        if self.agreed == self.n:
+            return self.n // 2
+        for failures in range(1, self.n):
+            caught, kept = self.tnr * failures, self.tpr * (self.n - failures)
+            if abs(caught - round(caught)) + abs(caught + kept - self.agreed) < 1e-6:
+                return failures
+        return 0
+
+    @property
+    def flaw(self) -> str | None:
+        """Why the judge is not calibrated by this, in words that follow "not calibrated"."""
+        missed, failures = self.false_passes
+        if self.n < FEWEST_LABELS:
+            return f"on {counted(self.n, 'label')}, and {FEWEST_LABELS} are needed"
+        if failures < FEWEST_FAILURES:
+            return f"on {counted(failures, 'label')} of failure, and {FEWEST_FAILURES} are needed"
+        if missed > MOST_FALSE_PASSES * failures:
+            return f"while it passes {missed:,} of the {failures:,} replies that people failed"
+        return None
 
     def save(self, store: Store) -> None:
         store.calibrations.put(self.instrument, asdict(self))
@@ -59,20 +92,23 @@ class JudgeStanding:
             if known.judge != self.check.judge:
                 return f"stale: calibrated for {known.judge}"
             return "stale: the question or the judge changed since its calibration"
+        verdict = f"not calibrated {known.flaw}" if known.flaw else "calibrated"
         parts = [
             f"{percent(known.agreement)} agreement on {counted(known.n, 'label')}",
             "" if known.kappa is None else f"kappa {known.kappa:.2f}",
             f"{known.disputed:,} of them disputed cases" if known.disputed else "",
-            "none of them a failure" if known.tnr is None else "",
         ]
-        return f"calibrated: {', '.join(filter(None, parts))}"
+        return f"{verdict}: {', '.join(filter(None, parts))}"
 
     def to_json(self) -> Json:
         known = self.calibration
+        # Programs read "calibrated" from format 1 for any calibration that still applied.
+        as_released = known and known.failures is None and self.state != "stale"
         return {
             "check": self.check.title,
             "judge": self.check.judge,
-            "standing": self.state,
+            "standing": "calibrated" if as_released else self.state,
+            "flaw": known and known.flaw,
             "calibration": known and asdict(known) | {"agreement": known.agreement},
         }
 
@@ -84,7 +120,7 @@ def read_standings(store: Store, checks: list[CheckFigures]) -> list[JudgeStandi
 
 def _standing(store: Store, check: CheckFigures, kept: list[Calibration]) -> JudgeStanding:
     if current := next((one for one in kept if one.instrument == check.instrument), None):
-        return JudgeStanding(check, "calibrated", current)
+        return JudgeStanding(check, "not calibrated" if current.flaw else "calibrated", current)
     question = _question(store, check) if kept else None
     stale = next((one for one in kept if question == one.question or check.name == one.check), None)
     return JudgeStanding(check, "stale" if stale else "not calibrated", stale)

@@ -1,10 +1,47 @@
-"""Finding the task or the trial that a user means."""
+"""Finding the baseline, the task or the trial that a user means."""
+
+from pathlib import Path
 
 from evalpyramid._errors import Error, choices
+from evalpyramid._gate.baseline import Baseline, fit_to_serve, read_run, read_run_or_file
+from evalpyramid._gate.summary import baseline_decision
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.grades import Grade, apply_labels, standing_labels
 from evalpyramid._records.runs import RunRecord, TaskRecord, TrialRecord
 from evalpyramid._store.store import Store
+
+
+def load_baseline(
+    store: Store, reference: str, folder: Path, run: str | None = None, name: str | None = None
+) -> Baseline:
+    """A stored run or a baseline file, for the run with this id and name to be held to."""
+    held = store.runs.find(run) if run else None
+    first_id = held.copy_of or held.id if held else run
+    return fit_to_serve(find_baseline(store, reference, folder, first_id, name))
+
+
+def find_baseline(
+    store: Store | None, reference: str, folder: Path, run: str | None, name: str | None
+) -> Baseline:
+    """`latest` and a reused name pass over `run` itself, and over runs that did not meet their own
+    baselines: otherwise a retry would be compared with the very drop that stopped it."""
+    matching = store.runs.matching(reference) if store else []
+    others = [one for one in matching if (one.copy_of or one.id) != run]
+    if not store or not others:
+        return read_run_or_file(store, reference, folder)
+    moves = is_moving(reference, matching) or reference == name
+    for other in others:
+        if not moves or baseline_decision(store, other) in (None, "ship"):
+            return read_run(store, other)
+    raise Error(
+        f"No run that {reference!r} could mean met its own baseline, so none can be one. Name "
+        f"another run or a file. To accept the newest as it is, give its id: {others[0].id}"
+    )
+
+
+def is_moving(reference: str, matching: list[RunRecord]) -> bool:
+    """Whether it means whichever run is the newest, and not one that the user picked."""
+    return reference == "latest" or len(matching) > 1
 
 
 def find_task(tasks: list[TaskRecord], wanted: str | None) -> TaskRecord:

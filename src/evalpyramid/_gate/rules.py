@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 from evalpyramid._gate.baseline import Baseline
 from evalpyramid._gate.comparison import (
@@ -15,7 +16,14 @@ from evalpyramid._gate.comparison import (
 )
 from evalpyramid._gate.coverage import tool_callers, tool_namers
 from evalpyramid._gate.decision import MOST_NAMED, Reason, name_some, worst
-from evalpyramid._gate.judges import FEWEST_LABELS, JudgeAssessment, JudgeStanding, with_interval
+from evalpyramid._gate.judges import (
+    FEWEST_LABELS,
+    MOST_FALSE_PASSES,
+    Calibration,
+    JudgeAssessment,
+    JudgeStanding,
+    with_interval,
+)
 from evalpyramid._gate.results import Results, shortfall
 from evalpyramid._records.describe import counted, percent, shorten
 from evalpyramid._records.runs import Count, Policy
@@ -40,6 +48,12 @@ def _pass_rates(facts: Facts) -> list[Reason]:
         results = replace(results, policy=replace(policy, min_pass_rate=0.0))
     if tested := results.tested:
         reasons = [Reason(tested.decision, text) for text in tested.reasons]
+        # The test leaves reused trials out, but one that failed still counts against its task.
+        flawless = [
+            t for t in results.tasks if t.reused.trials and policy.required_of(t.record) == 1
+        ]
+        missed = [f"{t.record.name} {shortfall(t, 1)}" for t in flawless if t.misses(1)]
+        reasons += [Reason("block", why) for why in name_some(missed, "tasks had failed trials")]
     else:
         reasons = [*_task_rates(results), *_suite_rate(results)]
     if not reasons and results is facts.results and results.pass_rate is not None:
@@ -166,9 +180,9 @@ def _agreement(standing: JudgeStanding, policy: Policy) -> Iterator[Reason]:
         yield Reason("undecided", f"{who} is {standing.describe()}. {fix}")
         return
     if known.n < FEWEST_LABELS:
-        has = f"is calibrated on {counted(known.n, 'label')}, and {FEWEST_LABELS} are needed"
-        yield Reason("undecided", f"{who} {has}. {fix}")
+        yield Reason("undecided", f"{who} cannot be called calibrated {known.flaw}. {fix}")
         return
+    yield from _false_passes(known, who, required, policy.confidence)
     low = high = known.agreement
     shown = percent(known.agreement)
     if policy.confidence:
@@ -180,6 +194,26 @@ def _agreement(standing: JudgeStanding, policy: Policy) -> Iterator[Reason]:
         f"{percent(required)} is required."
     )
     yield _hold((low, high), required, text, fix)
+
+
+def _false_passes(
+    known: Calibration, who: str, required: float, confidence: float | None
+) -> Iterator[Reason]:
+    """Agreement alone flatters a lenient judge where few replies fail."""
+    fix = "Label more failing replies or improve the judge, then run `evalpyramid calibrate`."
+    if known.flaw:
+        yield Reason("undecided", f"{who} is not calibrated {known.flaw}. {fix}")
+        return
+    # With more, even a judge that failed nothing wrongly would miss `required` on an even mix.
+    allowed, missed = min(MOST_FALSE_PASSES, 2 * (1 - required)), known.false_passes
+    rate = high = missed.passed / missed.trials
+    shown = percent(rate)
+    if confidence:
+        low, high = binomial_interval(missed, confidence=confidence)
+        shown = with_interval(rate, (low, high))
+    if high > allowed + 1e-9:
+        passes = f"passes {shown} of the {missed.trials:,} replies that people failed"
+        yield Reason("undecided", f"{who} {passes}; at most {percent(allowed)} is allowed. {fix}")
 
 
 def _hold(interval: Interval, required: float, text: str, fix: str) -> Reason:
@@ -200,6 +234,9 @@ def _corrected_rate(facts: Facts) -> Iterator[Reason]:
         return
     if corrected is None:
         yield Reason("undecided", f"There is no corrected pass rate. {judges.uncorrected}")
+        return
+    if results.policy.confidence and results.reused:
+        yield Reason("undecided", "A corrected pass rate at a confidence needs new trials.")
         return
     # Without a confidence the gate reads these very trials, as it does an observed rate.
     low, high = corrected.interval if results.policy.confidence else corrected.interval_of_labels
@@ -235,15 +272,19 @@ def _tool_coverage(facts: Facts) -> list[Reason]:
     return [Reason("block", f"{text} Add a task for each.")]
 
 
-def _baseline(facts: Facts) -> list[Reason]:
+def against_baseline(facts: Facts) -> list[Reason]:
     """No shown drop beyond the margin, and no spending over a limit."""
-    policy, comparison = facts.results.policy, facts.comparison
+    run, policy, comparison = facts.results.run, facts.results.policy, facts.comparison
     if not policy.baseline:
         return []
+    base = Baseline.from_json(policy.baseline)
+    if base.first_id == (run.copy_of or run.id):
+        text = f"Baseline {base.label} is this very run, so it shows nothing. Name an earlier run."
+        return [Reason("undecided", text)]
     if comparison is None:
         tasks = [task.record.id for task in facts.results.tasks if task.outcomes.planned]
-        return [Reason("undecided", no_shared_task(Baseline.from_json(policy.baseline), tasks))]
-    reasons = [_against_baseline(comparison, policy)]
+        return [Reason("undecided", no_shared_task(base, tasks))]
+    reasons = [_against_rate(comparison, policy)]
     reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
     # The rule is about the suite, but a ship must not hide a task that broke.
     reasons += [
@@ -251,10 +292,42 @@ def _baseline(facts: Facts) -> list[Reason]:
         for change in comparison.tasks[:MOST_NAMED]
         if change.confirmed and change.movement not in ("fixed", "better")
     ]
-    return [reason for reason in reasons if reason.decision == worst(reasons)]
+    decisive = [reason for reason in reasons if reason.decision == worst(reasons)]
+    return [*decisive, *_unpaired(facts, comparison)]
 
 
-def _against_baseline(comparison: Comparison, policy: Policy) -> Reason:
+def _unpaired(facts: Facts, comparison: Comparison) -> Iterator[Reason]:
+    base, paired = f"baseline {comparison.base}", comparison.paired
+    for tasks, unexplained, where in (
+        (comparison.added, comparison.added, f"of this run, and not in {base}"),
+        (comparison.removed, _not_left_out(facts, comparison.removed), f"of {base}, and not here"),
+    ):
+        if not tasks:
+            continue
+        listed = ", ".join(name_some(tasks, "in `evalpyramid show --json`")).rstrip(".")
+        text = f"Not compared: {counted(len(tasks), 'task')} {where}: {listed}."
+        if len(unexplained) <= paired:
+            yield Reason(None, text)
+        else:
+            yield Reason(
+                "undecided",
+                f"{text} With only {paired:,} paired, the baseline says little. If tasks were "
+                "renamed or replaced, write it anew: evalpyramid baseline --output FILE",
+            )
+
+
+def _not_left_out(facts: Facts, tasks: list[str]) -> list[str]:
+    """Of these tasks that the run lacks, those that its selection does not account for."""
+    run = facts.results.run
+    if run.partial:
+        return []
+    paths = (facts.store.selections.get(run.id) or {}).get("paths") or ["."]
+    return [
+        t for t in tasks if any(PurePath(t.partition("::")[0]).is_relative_to(p) for p in paths)
+    ]
+
+
+def _against_rate(comparison: Comparison, policy: Policy) -> Reason:
     low, high = comparison.interval
     against, margin = f"baseline {comparison.base}", points(policy.margin)
     sure = f"at {percent(comparison.confidence)} confidence"
@@ -265,6 +338,15 @@ def _against_baseline(comparison: Comparison, policy: Policy) -> Reason:
             f"least {points(high)} {sure}"
             + (f", where the margin is {margin}." if policy.margin else "."),
         )
+    if comparison.repeated:
+        repeated = f"{counted(comparison.repeated, 'trial')} reused or the same in both runs"
+        if comparison.worse_as_seen:
+            drop = points(comparison.difference)
+            return Reason("block", f"The pass rate is {drop} below {against}, with {repeated}.")
+        if policy.confidence:
+            text = f"Nothing is shown against {against} {sure}, with {repeated}."
+            return Reason("undecided", f"{text} Make both runs with new trials.")
+        return Reason("ship", f"No drop from {against} is shown or ruled out, with {repeated}.")
     if comparison.verdict == "better":
         return Reason("ship", f"The pass rate is {points(comparison.difference)} above {against}.")
     if low >= -policy.margin:
@@ -308,6 +390,6 @@ RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _judge_agreement,
     _corrected_rate,
     _tool_coverage,
-    _baseline,
+    against_baseline,
     _caveats,
 )

@@ -1,14 +1,15 @@
 """The one summary that the terminal, the report, the JSON and the exit code all come from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalpyramid._gate.baseline import Baseline, read_run
 from evalpyramid._gate.comparison import Comparison, compare
-from evalpyramid._gate.decision import Gate, decide
+from evalpyramid._gate.decision import Gate, Reason, decide, worst
 from evalpyramid._gate.judges import JudgeAssessment, assess_judges
 from evalpyramid._gate.results import Results, read_results
-from evalpyramid._gate.rules import RULES, Facts
-from evalpyramid._records.runs import Policy, RunRecord
+from evalpyramid._gate.rules import RULES, Facts, against_baseline
+from evalpyramid._records.runs import Decision, Policy, RunRecord
 from evalpyramid._store.store import Store
 
 
@@ -22,12 +23,26 @@ class Summary:
     judges: JudgeAssessment
 
 
-def summarize(store: Store, run: RunRecord, policy: Policy | None = None) -> Summary:
-    """`policy` stands in for the one that the run was graded under."""
+def summarize(
+    store: Store, run: RunRecord, policy: Policy | None = None, also: Sequence[Reason] = ()
+) -> Summary:
+    """`policy` stands in for the one that the run was graded under. `also` are reasons that do not
+    come from the run."""
+    facts = _facts(store, run, policy)
+    gate = decide([*also, *(reason for rule in RULES for reason in rule(facts))])
+    return Summary(facts.results, gate, facts.comparison, facts.judges)
+
+
+def baseline_decision(store: Store, run: RunRecord) -> Decision | None:
+    """What the rule on the run's own baseline says, if it has one."""
+    if not store.runs.grading(run.id).policy.baseline:
+        return None
+    return worst(against_baseline(_facts(store, run, None)))
+
+
+def _facts(store: Store, run: RunRecord, policy: Policy | None) -> Facts:
     results = read_results(store, run, policy)
-    facts = Facts(store, results, assess_judges(store, results), _with_baseline(store, results))
-    gate = decide([reason for rule in RULES for reason in rule(facts)])
-    return Summary(results, gate, facts.comparison, facts.judges)
+    return Facts(store, results, assess_judges(store, results), _with_baseline(store, results))
 
 
 def _with_baseline(store: Store, results: Results) -> Comparison | None:

@@ -17,7 +17,7 @@ Finish: TypeAlias = Literal["complete", "truncated", "refused", "interrupted"]
 # Models and prompts keep coining tags, so one is known by a word in its name, in any brackets:
 # <think>, <seed:think>, <thought n="1">, [THINK], <|START_THINKING|>, <|begin_of_thought|>.
 _REASONING_WORD = re.compile(
-    "think|thought|reason|reflect|analy[sz]|scratch|monolog|deliberat|rational|ponder|draft|思考"
+    "think|thought|reason|reflect|analy[sz]|scratch|monolog|deliberat|rational|ponder|思考"
     "|(?<![a-z])(?:cot|plan|planning|inner|internal)(?![a-z])",
     re.I,
 )

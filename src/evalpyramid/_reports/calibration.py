@@ -9,7 +9,6 @@ from evalpyramid._calibration import (
     PeopleFigures,
     StudyFigures,
 )
-from evalpyramid._gate.judges import FEWEST_LABELS
 from evalpyramid._records.describe import counted, dollars, percent, shorten
 from evalpyramid._records.values import Json
 from evalpyramid._reports.text import Page, Piece
@@ -90,9 +89,11 @@ def _write_grader(page: Page, grader: GraderFigures) -> None:
         style = {True: "red", False: "", None: "dim"}[probe.found]
         text = f"{probe.name.capitalize()}: {status}. {probe.finding}"
         page.paragraph(text, first="  ", style=style)
-    if grader.kept:
-        few = f" A gate needs {FEWEST_LABELS} labels." if figures.n < FEWEST_LABELS else ""
-        page.line((f"  Kept as the calibration of this question, prompt and model.{few}", "dim"))
+    if grader.flaw:
+        text = f"Kept, but the judge is not calibrated {grader.flaw}."
+        page.paragraph(text, first="  ", style="yellow")
+    elif grader.kept:
+        page.line(("  Kept as the calibration of this question, prompt and model.", "dim"))
 
 
 def _write_confusion(page: Page, figures: Agreement) -> None:

@@ -14,6 +14,7 @@ from evalpyramid._gate.results import (
 from evalpyramid._gate.summary import Summary
 from evalpyramid._records.runs import Spend
 from evalpyramid._records.values import Json
+from evalpyramid._reports.text import origin
 
 _MOST_INTERVALS = 10
 
@@ -53,8 +54,12 @@ def summary_json(summary: Summary) -> Json:
 
 
 def gate_json(summary: Summary) -> Json:
-    tested = summary.results.tested
-    return asdict(summary.gate) | {"more_trials": tested and tested.more_trials}
+    tested, run = summary.results.tested, summary.results.run
+    about = {key: getattr(run, key) for key in ("id", "name", "commit", "dirty")}
+    return asdict(summary.gate) | {
+        "more_trials": tested and tested.more_trials,
+        "run": about | {"origin": origin(run)},
+    }
 
 
 def _outcomes(outcomes: Outcomes) -> Json:

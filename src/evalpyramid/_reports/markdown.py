@@ -9,7 +9,7 @@ from evalpyramid._gate.results import Results
 from evalpyramid._gate.summary import Summary
 from evalpyramid._records.describe import counted, dollars, percent, printable, shorten
 from evalpyramid._reports.comparison import comparison_lines
-from evalpyramid._reports.text import rate_range, task_names
+from evalpyramid._reports.text import describe_run, rate_range, task_names
 
 _MOST_ROWS = 25
 _MOST_CHARACTERS = 600  # of one line, so that the whole fits in a comment
@@ -21,13 +21,13 @@ def render_markdown(summary: Summary) -> str:
     results, decision = summary.results, summary.gate.decision
     sections = [
         [f"## {_MARKS[decision]} evalpyramid: {decision}"],
+        [_escaped(_about(results))],
         [f"- {_escaped(reason)}" for reason in summary.gate.reasons],
         _figures(results),
         _comparison(summary),
         _tasks(results),
         _checks(results),
         *([f"> {_escaped(note)}"] for note in _notes(results)),
-        [_escaped(_about(results))],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
@@ -141,8 +141,4 @@ def _notes(results: Results) -> Iterator[str]:
 
 
 def _about(results: Results) -> str:
-    run = results.run
-    name = f" ({run.name})" if run.name else ""
-    changes = " with changes" if run.dirty else ""
-    commit = f", commit {run.commit[:8]}{changes}" if run.commit else ""
-    return f"Run {run.id}{name}, {counted(len(results.tasks), 'task')}{commit}."
+    return f"{describe_run(results.run)}, {counted(len(results.tasks), 'task')}."

@@ -10,8 +10,9 @@ from typing import TypeAlias
 from evalpyramid._gate.decision import Gate
 from evalpyramid._gate.results import TaskFigures
 from evalpyramid._records.describe import percent, printable, without_ci_commands
-from evalpyramid._records.runs import TaskRecord
+from evalpyramid._records.runs import RunRecord, TaskRecord
 from evalpyramid._statistics.intervals import Interval
+from evalpyramid._store.runs import is_demo
 
 Piece: TypeAlias = str | tuple[str, str]  # text, or text and a rich style
 
@@ -93,6 +94,19 @@ class Page:
 def _cell(piece: Piece) -> tuple[str, str]:
     text, style = (piece, "") if isinstance(piece, str) else piece
     return printable(text).replace("\n", " ").replace("\t", " "), style
+
+
+def origin(run: RunRecord) -> str:
+    return "demo" if is_demo(run) else run.origin
+
+
+def describe_run(run: RunRecord) -> str:
+    """Which run it is, what made it, and of which commit."""
+    name = f" ({run.name})" if run.name else ""
+    made = {"pytest": "from pytest", "import": "imported", "demo": "from the demo"}[origin(run)]
+    changes = " with changes" if run.dirty else ""
+    commit = f"commit {run.commit[:8]}{changes}" if run.commit else "no commit"
+    return f"Run {run.id}{name}, {made}, {commit}"
 
 
 def write_decision(page: Page, gate: Gate) -> None:

@@ -1,11 +1,20 @@
 """Runs, with their gradings and their tasks."""
 
 import datetime
+import time
 from collections.abc import Iterable
+from pathlib import PureWindowsPath  # which reads either kind of separator
 
 from evalpyramid._errors import Error, choices
 from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip, TaskRecord
 from evalpyramid._store.database import Database
+
+_DEMO_NAMES = ("demo-careless", "demo-careful")
+
+
+def is_demo(run: RunRecord) -> bool:
+    """Whether `evalpyramid demo` made it, which it does in a folder of its own in the store."""
+    return run.name in _DEMO_NAMES and PureWindowsPath(run.root or "").name == "demo"
 
 
 def now() -> str:
@@ -29,6 +38,8 @@ class Runs:
             "INSERT OR IGNORE INTO runs (id, name, record) VALUES (?, ?, ?)",
             (run.id, run.name, self._database.dumps(run)),
         )
+        if added is not None:
+            self._note_begun(run.id)
         return added is not None
 
     def update(self, run: RunRecord) -> None:
@@ -41,22 +52,39 @@ class Runs:
         self._database.write(
             "UPDATE runs SET position = (SELECT max(position) + 1 FROM runs) WHERE id = ?", (run,)
         )
+        self._note_begun(run)
 
-    def all(self, limit: int = -1) -> list[RunRecord]:
-        """Newest first."""
-        rows = self._database.read(
-            "SELECT record FROM runs ORDER BY position DESC LIMIT ?", (limit,)
+    def _note_begun(self, run: str) -> None:
+        self._database.write(
+            "INSERT OR REPLACE INTO documents VALUES ('begun', ?, ?, ?)",
+            (run, run, self._database.dumps(time.time())),
         )
-        return [RunRecord(**self._database.loads(record)) for (record,) in rows]
+
+    def last_begun(self, run: RunRecord) -> float:
+        """When it was begun, resumed or re-graded, to compare with a file's time."""
+        rows = self._database.read(
+            "SELECT body FROM documents WHERE kind = 'begun' AND key = ?", (run.id,)
+        )
+        if rows:
+            return float(self._database.loads(rows[0][0]))
+        # Format 1 has only whole seconds.
+        return datetime.datetime.fromisoformat(self.grading(run.id).created).timestamp() + 1
+
+    def all(self, limit: int | None = None) -> list[RunRecord]:
+        """Newest first, but the demo's after all of the project's own."""
+        return self.matching("latest")[:limit]
+
+    def matching(self, reference: str) -> list[RunRecord]:
+        """The runs that have this id or name, or all for `latest`, in the order of `all`."""
+        rows = self._database.read(
+            "SELECT record FROM runs WHERE ? IN (id, name, 'latest') ORDER BY position DESC",
+            (reference,),
+        )
+        return sorted((RunRecord(**self._database.loads(row[0])) for row in rows), key=is_demo)
 
     def find(self, reference: str) -> RunRecord | None:
         """By id, by name (the newest run that has it), or `latest`."""
-        rows = self._database.read(
-            "SELECT record FROM runs WHERE ? IN (id, name, 'latest') "
-            "ORDER BY position DESC LIMIT 1",
-            (reference,),
-        )
-        return RunRecord(**self._database.loads(rows[0][0])) if rows else None
+        return next(iter(self.matching(reference)), None)
 
     def get(self, reference: str) -> RunRecord:
         if run := self.find(reference):

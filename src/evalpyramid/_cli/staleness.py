@@ -1,0 +1,87 @@
+"""Whether the latest run speaks for the project as it is now."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from evalpyramid._engine.project import _git, changed_files, project_files
+from evalpyramid._introspection.fingerprints import is_test_module
+from evalpyramid._records.describe import counted, shorten
+from evalpyramid._records.runs import RunRecord
+from evalpyramid._settings import find_root, load_settings
+from evalpyramid._store.runs import is_demo
+from evalpyramid._store.store import Store
+
+_OUR_OUTPUT = re.compile(
+    rb'\A\s*(\{\s*"kind": "evalpyramid baseline"|\{"task": [^\n]*"evalpyramid": \d'
+    rb"|<!doctype html>.{0,2000}evalpyramid</title>)",
+    re.S,
+)
+
+
+def why_not_current(store: Store, run: RunRecord) -> str | None:
+    if is_demo(run):
+        return None
+    if run.origin == "import":
+        own = next((r for r in store.runs.all() if r.origin == "pytest" and not is_demo(r)), None)
+        if own is None:
+            return None
+        return (
+            f"The latest run is an import, and the project's own is {own.id}. Name the one to "
+            f"decide on: evalpyramid gate {own.id}, or evalpyramid gate {run.id}"
+        )
+    if changed := _changed_since(store, run):
+        return (
+            f"{counted(len(changed), 'file')} changed since this run: "
+            f"{shorten(', '.join(changed), 200)}. Run pytest again, or decide on the run as it "
+            f"was: evalpyramid gate {run.id}"
+        )
+    return None
+
+
+def _changed_since(store: Store, run: RunRecord) -> list[str]:
+    if not (before := store.project_files.get(run.id)):
+        return []
+    # The project may have been moved with its store, or the store be read from elsewhere.
+    roots = find_root(), Path(run.root or "")
+    root = next((one for one in roots if any((one / name).exists() for name in before)), roots[0])
+    tracked = {*_listed(root, "ls-files"), *(name for name in before if name.endswith(".py"))}
+    if run.commit:
+        tracked.update(_listed(root, "ls-tree", "-r", "--name-only", run.commit))
+    now = project_files(root) or {}
+    # Other files come and go with every run: logs, JUnit reports, what the agent writes.
+    before, now = ({n: files[n] for n in files.keys() & tracked} for files in (before, now))
+    now |= dict.fromkeys(_edited_unseen(store, run, root, before), "edited")
+    changed = changed_files(before, now, load_settings(root).ignore_changes)
+    return [name for name in changed if not _is_ours(store, root / name)]
+
+
+def _edited_unseen(
+    store: Store, run: RunRecord, root: Path, before: dict[str, str]
+) -> Iterator[str]:
+    """What the fingerprints leave out: the tasks in test modules, and files above the root."""
+    top = (_git(root, "rev-parse", "--show-cdup") or "").strip()
+    names = _listed(root, "diff", "--name-only", "--no-relative", run.commit) if run.commit else []
+    differing = {Path(os.path.relpath(root / top / name, root)).as_posix() for name in names}
+    is_of_commit = run.dirty is False and store.runs.grading(run.id).number == 1
+    begun = store.runs.last_begun(run)
+    for name in {*filter(is_test_module, before), *(n for n in differing if n.startswith("../"))}:
+        path = root / name
+        touched = not path.exists() or path.stat().st_mtime > begun
+        if touched and (name in differing or not (is_of_commit and run.commit)):
+            yield name
+
+
+def _listed(root: Path, command: str, *arguments: str) -> list[str]:
+    return [name for name in (_git(root, command, "-z", *arguments) or "").split("\0") if name]
+
+
+def _is_ours(store: Store, path: Path) -> bool:
+    """The store, a baseline file, an export or a report."""
+    if path.resolve().is_relative_to(store.folder.resolve()):
+        return True
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return bool(_OUR_OUTPUT.match(file.readline() + file.read(4_000)))
+    return False
