@@ -16,7 +16,7 @@ from evalpyramid._gate.sequential import refuse_baseline
 from evalpyramid._gate.summary import baseline_decision, summarize
 from evalpyramid._records.describe import counted, json_without_ci_commands
 from evalpyramid._reports.comparison import write_comparison
-from evalpyramid._reports.data import gate_json
+from evalpyramid._reports.data import gate_json, run_json
 from evalpyramid._reports.text import describe_run, write_decision
 from evalpyramid._settings import CONFIDENCE, RATE, settings_from_flags, validate
 
@@ -78,7 +78,7 @@ def gate(
         also = [Reason(None if run else "undecided", doubt)] if doubt else []
         summary = summarize(store, record, policy, also)
     if json:
-        print_json(gate_json(summary))
+        print_json(gate_json(summary) | {"run": run_json(record)})
     else:
         page = new_page()
         page.line(describe_run(record))

@@ -12,7 +12,7 @@ from evalpyramid._gate.results import (
     divergent,
 )
 from evalpyramid._gate.summary import Summary
-from evalpyramid._records.runs import Spend
+from evalpyramid._records.runs import RunRecord, Spend
 from evalpyramid._records.values import Json
 from evalpyramid._reports.text import origin
 
@@ -54,12 +54,14 @@ def summary_json(summary: Summary) -> Json:
 
 
 def gate_json(summary: Summary) -> Json:
-    tested, run = summary.results.tested, summary.results.run
+    tested = summary.results.tested
+    return asdict(summary.gate) | {"more_trials": tested and tested.more_trials}
+
+
+def run_json(run: RunRecord) -> Json:
+    """Which run it is, what made it, and of which commit."""
     about = {key: getattr(run, key) for key in ("id", "name", "commit", "dirty")}
-    return asdict(summary.gate) | {
-        "more_trials": tested and tested.more_trials,
-        "run": about | {"origin": origin(run)},
-    }
+    return about | {"origin": origin(run)}
 
 
 def _outcomes(outcomes: Outcomes) -> Json:
