@@ -214,9 +214,12 @@ def test_a_gate_can_require_a_calibration_that_is_not_stale(project, run_suite, 
 
 
 def test_a_calibration_from_a_file_belongs_to_that_question_and_model(project, run_suite):
-    judge = "def {}(prompt): return {{'reason': '', 'verdict': 'yes'}}\n"
+    judge = (
+        "def {}(prompt): return {{'reason': '', 'verdict': 'no' if 'surly' in prompt else 'yes'}}\n"
+    )
     project.write("judges.py", judge.format("big") + judge.format("small"))
-    path = project.write("l.csv", "reply,label\n" + "".join(f"r{n},pass\n" for n in range(20)))
+    rows = "".join(f"r{n},pass\nsurly {n},fail\n" for n in range(10))
+    path = project.write("l.csv", f"reply,label\n{rows}")
     project.command("calibrate", path, "--judge", "python:judges:big", "--question", "Is it kind?")
     suite = """
         @ep.task("Hi", agent=says("kind"))
@@ -225,7 +228,7 @@ def test_a_calibration_from_a_file_belongs_to_that_question_and_model(project, r
     """
     project.configure("min_judge_agreement = 0.9")
     result = run_suite(suite, "--eval-judge", "python:judges:big")
-    assert (result.code, "none of them a failure" in result.text) == (0, True)
+    assert (result.code, "calibrated: 100% agreement on 20 labels" in result.text) == (0, True)
     result = run_suite(suite, "--eval-judge", "python:judges:small")
     assert (result.code, "stale: calibrated for python:judges:big" in result.text) == (1, True)
 
