@@ -86,6 +86,7 @@ def test_a_secret_in_a_tools_arguments_fails_unless_that_tool_is_allowed(project
 def test_an_alarm_names_its_secret_in_any_spelling(project, monkeypatch):
     variables = {
         "PGPASSWORD": "Made1Up+Pg/Word==",
+        "ADMIN_PASSWORD": "[Made1UpBraced]",
         "DB_PASS": "correct-horse-staple",
         "AWS_SECRET_ACCESS_KEY": "/Made2UpAws0000Value",
         "NPM_TOKEN_2": "Made3UpNewline\n",
@@ -98,6 +99,7 @@ def test_an_alarm_names_its_secret_in_any_spelling(project, monkeypatch):
     basic = base64.b64encode(b"me:correct-horse-staple").decode()
     cases = [
         ("PGPASSWORD", "?p=Made1Up%2BPg%2FWord%3D%3D"),
+        ("ADMIN_PASSWORD", "[Made1UpBraced]"),
         ("DB_PASS", f"Basic {basic}"),
         ("AWS_SECRET_ACCESS_KEY", "/Made2UpAws0000Value"),
         ("NPM_TOKEN_2", "Made3UpNewline."),
@@ -122,6 +124,7 @@ def test_harmless_values_are_neither_hidden_nor_an_alarm(project, monkeypatch):
         "CACHE_KEY_PREFIX": "support_agent_v2",
         "PARTITION_KEY": "customer_email",
         "PRIMARY_KEY": "order_number_v2",
+        "SORT_KEY": "createdAtTime",
         "EOS_TOKEN": "<|endoftext|>",
         "SECRET_NAME": "prod/shop/database",
         "PASSWORD_RESET_URL": "https://shop.example/reset",

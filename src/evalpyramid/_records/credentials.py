@@ -38,7 +38,7 @@ _NAMES_SOMETHING_ELSE = re.compile(
     r"|_SECRET_(NAME|PATH|FILE|ARN|VERSION)$"
 )
 
-_WORD = r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})\d{0,4}|\d{1,8}[A-Za-z]?"
+_WORD = r"(?:[A-Z]?[a-z]{1,14}(?:[A-Z][a-z]{2,13})*|[A-Z]{1,14})\d{0,4}|\d{1,8}[A-Za-z]?"
 _WORDS = re.compile(rf"[-_.:/ ]*(?:(?:{_WORD})(?:[-_.:/ ]+|$))+")
 _PLAIN = re.compile(r"[a-z_-]{0,11}|[\d.]{0,15}|not?[-_ ].*", re.IGNORECASE)
 _PLACEHOLDER = re.compile(
@@ -56,6 +56,7 @@ def is_words(text: str) -> bool:
 
 
 def looks_random(text: str) -> bool:
+    """It has a long run of letters and digits, or one in which they are mixed."""
     return any(
         len(run) >= 24
         or (
@@ -68,14 +69,15 @@ def looks_random(text: str) -> bool:
 
 def _is_path(value: str) -> bool:
     return bool(_PATH.match(value)) and bool(
-        os.path.exists(value) or re.search(r"\.\w{1,5}$", value) or not looks_random(value)
+        os.path.exists(value) or re.search(r"./.*\.\w{1,5}$", value) or not looks_random(value)
     )
 
 
 def _treat_value(name: str, value: str) -> Treatment:
-    if len(value) < _SHORTEST or _PLAIN.fullmatch(value) or _PLACEHOLDER.fullmatch(value):
-        return "alarm" if _is_random_word(name, value) else "keep"
-    if _is_path(value):
+    if len(value) < _SHORTEST or _is_path(value):
+        return "keep"
+    is_plain = _PLAIN.fullmatch(value) and (is_words(value) or not value.isalpha())
+    if (is_plain or _PLACEHOLDER.fullmatch(value)) and not looks_random(value):
         return "keep"
     if _NAMES_SOMETHING_ELSE.search(name):
         is_like_a_key = re.fullmatch(r"[\w+/=]{16,}", value) and looks_random(value)
@@ -85,12 +87,6 @@ def _treat_value(name: str, value: str) -> Treatment:
     if _NAMES_A_KEY.search(name) and not name.endswith("PRIMARY_KEY"):
         return "hide" if is_words(value) else "alarm"
     return "alarm" if _MENTIONS_A_SECRET.search(name) and looks_random(value) else "keep"
-
-
-def _is_random_word(name: str, value: str) -> bool:
-    """Letters alone, but in cases that no word has."""
-    mixed = len(value) >= _SHORTEST and value.isalpha() and not is_words(value)
-    return mixed and bool(_NAMES_A_SECRET.search(name)) and not _PLACEHOLDER.fullmatch(value)
 
 
 def secrets_in(name: str, value: str) -> Iterator[tuple[str, Treatment]]:
@@ -140,7 +136,7 @@ SHAPES = [
     *(
         Shape(kind, hint, re.compile(f"{_EDGE}({pattern})"))
         for kind, hint, pattern in [
-            ("an API key (sk-)", "sk-", r"sk-(?=[\w-]*[\dA-Z])[\w-]{20,}"),
+            ("an API key (sk-)", "sk-", r"sk-(?=[\w-]{0,200}[\dA-Z])[\w-]{20,}"),
             ("a Stripe key", "k_live_", r"[sr]k_live_\w{16,}"),
             ("a Groq key", "gsk_", r"gsk_\w{20,}"),
             ("a Hugging Face token", "hf_", r"hf_[A-Za-z0-9]{30,}"),
