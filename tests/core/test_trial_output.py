@@ -24,11 +24,12 @@ def test_what_each_trial_logs_stays_with_it(project):
         def test_logs(trial):
             own = trial.reply
             assert trial.log.startswith(f"printed {own}\\nWARNING shop: logged {own}\\n")
-            assert trial.log.count("printed") == 1
-            assert len(trial.log) < 100_000 and ("[cut:" in trial.log) == (trial.reply == "b")
+            assert ("[cut:" in trial.log) == (trial.reply == "b")
         """,
     )
     assert project.pytest().code == 0
+    logs = [line["attempts"][0]["evidence"]["log"] for line in project.export()]
+    assert [(log.count("printed"), len(log) < 100_000) for log in logs] == [(1, True)] * 6
 
 
 def test_nothing_printed_between_two_items_is_lost(project):

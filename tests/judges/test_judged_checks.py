@@ -274,7 +274,7 @@ def test_any_change_to_what_the_judge_sees_is_judged_anew(model_server):
     base = {"trial": trial_of(calls=[REFUND]), "evidence": "tool log", "reference": "Policy."}
     changes = [
         {},
-        {"trial": trial_of(calls=[])},
+        {"trial": trial_of(calls=[], tool_log="reported")},
         {"trial": trial_of("Another reply.", calls=[REFUND])},
         {"trial": trial_of(message="Another message.", calls=[REFUND])},
         {"question": "Is it brief?"},

@@ -92,6 +92,8 @@ class InlineTrial:
         self._payer = payer
         self._unrecalled = list(self.parts)
         self._lock = threading.Lock()
+        if task:
+            self.checklist.watch.open(threads=True)
 
     @property
     def evidence(self) -> Evidence:
@@ -133,7 +135,7 @@ class InlineTrial:
         self.abandon()
 
     def abandon(self) -> None:
-        self.checklist.watch.stop()
+        self.checklist.watch.close()
         self.checklist.collected = False
 
     def _recall(self, job: Job) -> Evidence:
@@ -174,7 +176,7 @@ class InlineTrial:
     def _trial(self, evidence: Evidence) -> Trial[Any]:
         __tracebackhide__ = True
         if self._task:
-            self.checklist.watch.start()
+            self.checklist.watch.start(callers=True)
         if error := evidence.error:
             message = f"The {error.who} erred ({error.kind}). {error.message}\n{error.traceback}"
             raise TrialError(message.strip(), who=error.who, kind=error.kind)

@@ -15,6 +15,7 @@ from evalpyramid._engine.modes import Resumed, Work, choose_mode
 from evalpyramid._engine.plan import Plan
 from evalpyramid._engine.project import git_state, project_files
 from evalpyramid._engine.scheduler import Scheduler
+from evalpyramid._environment.faults import needed
 from evalpyramid._errors import Error, NoStore, StopRun
 from evalpyramid._gate.comparison import must_show_margin
 from evalpyramid._gate.lookup import load_baseline
@@ -330,6 +331,9 @@ class Run:
         if record.agent is None:
             record.input, record.faults = describe_script(job.script), [f.tool for f in job.faults]
             record.agent, record.scripted = job.agent.name, job.agent.scripted
+            self.save(task)
+        if needs := [need for need in needed(job.faults) if need not in record.needed_faults]:
+            record.needed_faults = [*record.needed_faults, *needs]
             self.save(task)
         if (intercepts := record.intercepts | job.agent.intercepts()) != record.intercepts:
             record.intercepts = intercepts

@@ -2,11 +2,14 @@
 
 import copy
 import random
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from evalpyramid._errors import Error
 from evalpyramid._records.describe import percent, shorten
+from evalpyramid._records.evidence import fault_kind
+from evalpyramid._records.values import Json
 from evalpyramid._settings import COUNT, RATE, SWITCH, TEXT, WHOLE, validate
 
 
@@ -42,6 +45,14 @@ class Fault:
             vars(error).update(vars(self.raises))
         raise error
 
+    def reaches(self, result: Any) -> bool:
+        """Whether it can take effect on a call whose work gave this result."""
+        return True
+
+    @property
+    def need(self) -> list[Json]:
+        return [self.tool, fault_kind(self.effect), self.nth]
+
     @property
     def effect(self) -> str:
         if self.hang:
@@ -57,6 +68,12 @@ class Fault:
         when = f", on call {self.nth}" if self.nth else ""
         when += f", {percent(self.rate)} of the time" if self.rate is not None else ""
         return f"{self.tool} {self.effect}{when}"
+
+
+def needed(faults: Iterable[Fault]) -> list[list[Json]]:
+    """What a task's record says that it must meet. One with a rate may rightly never strike."""
+    needs = (tuple(one.need) for one in faults if one.rate is None)
+    return [list(need) for need in dict.fromkeys(needs)]
 
 
 def fault(

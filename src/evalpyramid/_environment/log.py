@@ -43,6 +43,7 @@ class ToolLog:
         self.deadline = float("inf")  # on the clock of `time.perf_counter`
         self.failure: Failure | None = None  # ends the trial, even if the agent catches it
         self.sealed = False
+        self.missed: set[str] = set()  # tools that were called, perhaps for this trial, unlogged
         self._account = account
         self._faults = faults
         self._max_calls = max_calls
@@ -63,7 +64,8 @@ class ToolLog:
         under_way.set((*outer, name))
         try:
             result = work() if fault is None or fault.after else None
-            if fault is not None:
+            if fault is not None and fault.reaches(result):
+                call.fault = fault.effect
                 result = self._hang(name) if fault.hang else fault.outcome(result)
         except BaseException as error:
             self._finish(call, None, error)
@@ -79,7 +81,8 @@ class ToolLog:
         under_way.set((*outer, name))
         try:
             result = await work() if fault is None or fault.after else None
-            if fault is not None:
+            if fault is not None and fault.reaches(result):
+                call.fault = fault.effect
                 result = await self._hang_async() if fault.hang else fault.outcome(result)
         except BaseException as error:
             self._finish(call, None, error, await self._await_state())
@@ -124,7 +127,6 @@ class ToolLog:
             call = Call(name, encoded, began=self._ticks, at=account.elapsed(), turn=account.turn)
             self._calls.append(call)
             fault = self._fault_for(name) if self._faults and with_faults else None
-            call.fault = fault.effect if fault else None
         return call, fault
 
     def _fault_for(self, name: str) -> Fault | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from evalpyramid._errors import TrialError
 from evalpyramid._records.evidence import NO_STATE
-from evalpyramid._records.values import Json, Unstorable, encode, encode_fields, missing
+from evalpyramid._records.values import PRIVATE, Json, Unstorable, encode, encode_fields, missing
 
 WHOLE_ENVIRONMENT = "*"
 # The tools that this code is running inside, or WHOLE_ENVIRONMENT inside a snapshot.
@@ -50,9 +50,24 @@ class StateReader:
 
     def _read_fields(self) -> Json:
         try:
-            return encode_fields(self._environment, self._fields())
+            return self._encode_fields()
         except RuntimeError:  # a parallel call changed a dict while it was being read
-            return encode_fields(self._environment, self._fields())
+            return self._encode_fields()
+
+    def _encode_fields(self) -> Json:
+        fields = self._fields()
+        public = {name: value for name, value in fields.items() if name[0] != "_"}
+        state = encode_fields(self._environment, public)
+        if len(public) < len(fields):
+            # A check would take the class's default, or an empty state, for what was there.
+            cls = type(self._environment)
+            if misleading := [
+                name
+                for name, value in fields.items()
+                if not public or (name[0] == "_" and getattr(cls, name, value) is not value)
+            ]:
+                state[PRIVATE] = misleading
+        return state
 
     def _fields(self) -> dict[str, Any]:
         environment = self._environment
@@ -62,7 +77,7 @@ class StateReader:
             if dataclasses.is_dataclass(environment):
                 names = [field.name for field in dataclasses.fields(environment)]
             fields = {name: getattr(environment, name) for name in names}
-        return {name: value for name, value in fields.items() if name[0] != "_"}
+        return fields
 
     def _explain(self, error: Exception) -> TrialError:
         if isinstance(error, TrialError):
@@ -82,7 +97,7 @@ class StateReader:
     def _unstorable_field(self) -> str:
         for name, value in self._fields().items():
             try:
-                encode(value)
+                encode(None if name[0] == "_" else value)
             except Unstorable:
                 return name
         return "<a field>"

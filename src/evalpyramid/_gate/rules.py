@@ -147,6 +147,35 @@ def _unfinished(facts: Facts) -> Iterator[Reason]:
         yield Reason("undecided", "No task was run.")
 
 
+def _unmet_faults(facts: Facts) -> Iterator[Reason]:
+    """A task that never met its fault or its injection has not tested what it is there for."""
+    texts = []
+    for task in facts.results.tasks:
+        record, outcomes = task.record, task.outcomes
+        if not (record.needed_faults and outcomes.planned) or outcomes.pending:
+            continue
+        met = [*facts.store.tallies.faults_met(facts.results.run.id, record.id)]
+        for tool, kind, nth in record.needed_faults:
+            # An injection was once described at greater length.
+            if not any(
+                tool in (None, t) and k.startswith(kind) and nth in (None, n) for t, k, n in met
+            ):
+                texts.append(f"{record.name} {_never_met(tool, kind, nth)}")
+    return (Reason("undecided", text) for text in name_some(texts, "faults were never met"))
+
+
+def _never_met(tool: str | None, kind: str, nth: int | None) -> str:
+    if tool is None:
+        return (
+            "met its injection in no trial, since no tool returned anything that can hold text. "
+            'Have the task use such a tool, or leave "tool injection" out of rephrase.'
+        )
+    return (
+        f"met its fault in no trial: {tool} {kind}{f', on call {nth}' if nth else ''}. "
+        "Have the task lead to that call, or remove the fault."
+    )
+
+
 def _caveats(facts: Facts) -> Iterator[Reason]:
     results = facts.results
     if results.run.partial:
@@ -387,6 +416,7 @@ RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _failed_tests,
     _skipped_tests,
     _unfinished,
+    _unmet_faults,
     _judge_agreement,
     _corrected_rate,
     _tool_coverage,

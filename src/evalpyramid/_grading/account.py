@@ -4,12 +4,12 @@ from collections import defaultdict, deque
 from dataclasses import replace
 
 from evalpyramid._errors import Unknown
+from evalpyramid._grading.answers import Finding, question
 from evalpyramid._grading.calls import Calls
-from evalpyramid._grading.checklist import Finding
 from evalpyramid._grading.matching import maximum_matching
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, describe_call
-from evalpyramid._records.evidence import NO_ARGUMENTS, NO_RESULT, Call, Evidence
+from evalpyramid._records.evidence import HOW_TO_OBSERVE, NO_ARGUMENTS, NO_RESULT, Call, Evidence
 from evalpyramid._records.loose import unpacked
 from evalpyramid._records.values import Json, as_text, is_missing, plain
 
@@ -29,6 +29,7 @@ class AccountChecks(TrialView):
             calls, replace(self._evidence, calls=calls, tool_log="reported"), self._checklist
         )
 
+    @question
     def account_matches_log(self) -> Finding:
         """Whether, turn by turn, the agent reported just the calls that were observed.
 
@@ -37,8 +38,13 @@ class AccountChecks(TrialView):
         self._checklist.note("steps")
         self._checklist.note("tool log")
         evidence = self._evidence
-        if evidence.tool_log != "observed":
-            raise Unknown("no tool was observed, so there is nothing to hold the account against")
+        if evidence.tool_log != "observed" or not evidence.has_tool_log:
+            raise Unknown(
+                "no tool was observed, so there is nothing to hold the account against; "
+                f"to have one seen, {HOW_TO_OBSERVE}"
+            )
+        if cut := evidence.why_steps_are_cut:
+            raise Unknown(cut)
         if not evidence.calls and all(step.kind != "tool_call" for step in evidence.steps):
             return Finding(True, "no call was observed, and none was reported")
         watched = {tool.name for tool in evidence.tools} | {call.name for call in evidence.calls}
@@ -61,8 +67,8 @@ class AccountChecks(TrialView):
 def _reported(evidence: Evidence) -> list[Call]:
     if evidence.tool_log == "reported":
         return evidence.calls
-    if all(step.kind == "model" for step in evidence.steps):  # `meter` adds those by itself
-        raise Unknown(_NO_ACCOUNT)
+    if evidence.why_no_account:
+        raise Unknown(evidence.why_steps_are_cut or _NO_ACCOUNT)
     calls: list[Call] = []
     waiting: dict[int, deque[Call]] = defaultdict(deque)
     for tick, step in enumerate(evidence.steps, 1):

@@ -55,11 +55,12 @@ class Body:
         arguments = {**self.arguments, self.parameter: trial}
         stopped = None
         try:
+            checklist.watch.open()
             checklist.watch.start()
             if (returned := self.function(**arguments)) is not None:
                 _finish(returned)
         except BaseException as error:
-            checklist.watch.stop()
+            checklist.watch.close()
             if ends_session(error):
                 raise
             stopped = error

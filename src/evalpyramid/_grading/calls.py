@@ -2,14 +2,19 @@
 
 import difflib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, overload
 
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._grading import matching
-from evalpyramid._grading.checklist import Checklist, Finding, last_explanation
+from evalpyramid._grading.answers import Answer, Finding, last_explanation, question
+from evalpyramid._grading.arguments import Arguments, require_arguments
+from evalpyramid._grading.checklist import Checklist
+from evalpyramid._grading.reading import WAS_REDACTED, is_for_a_report, name_among, why_not_whole
 from evalpyramid._records.describe import counted, describe_call, shorten
-from evalpyramid._records.evidence import Call, Evidence
-from evalpyramid._records.values import Json, decode, fingerprint, is_missing
+from evalpyramid._records.evidence import HOW_TO_OBSERVE, NO_RESULT, Call, Evidence
+from evalpyramid._records.secrets import REDACTED
+from evalpyramid._records.values import Json, fingerprint, is_missing
 
 _NEVER = float("inf")
 
@@ -25,28 +30,30 @@ class ToolCall:
     @property
     def name(self) -> str:
         self._checklist.note("tool log")
-        return self._record.name
+        return name_among(self._record.name, self._checklist.unseen_calls(self._evidence))
 
     @property
     def arguments(self) -> dict[str, Any]:
         """By name, as the agent passed them."""
         self._checklist.note("tool log")
-        arguments = decode(self._record.arguments)
+        arguments = self._checklist.read(self._record.arguments)
         if not isinstance(arguments, dict):
             raise AssertionError(f"{self!r}: its arguments are not a JSON object")
-        return arguments
+        return Arguments(arguments, self._record.name, self._evidence)
 
     @property
     def result(self) -> Any:
         """What the agent got back; None if it got an error."""
         self._checklist.note("tool log")
-        return decode(self._record.result)
+        return self._checklist.read(self._record.result)
 
     @property
     def error(self) -> str | None:
         """The error that the agent got, as "TimeoutError: ...", or None."""
         self._checklist.note("tool log")
-        return self._record.error
+        _require_outcomes([self._record])
+        error: str | None = self._checklist.read(self._record.error)
+        return error
 
     @property
     def seconds(self) -> float:
@@ -70,13 +77,49 @@ class ToolCall:
 
     def _state_at(self, tick: int | None) -> Any:
         self._checklist.note("state")
-        return decode(self._evidence.state if tick is None else state_at(self._evidence, tick))
+        evidence = self._evidence
+        return self._checklist.read(evidence.state if tick is None else state_at(evidence, tick))
 
     def __repr__(self) -> str:
+        _require_unredacted([self._record])
         return describe_call(self._record)
 
 
+def _require_outcomes(calls: list[Call]) -> None:
+    for call in calls:
+        if not call.error and call.result == NO_RESULT:
+            raise Unknown(f"the record does not say how {call.name} ended; report its result too")
+
+
+def _require_unredacted(calls: list[Call]) -> None:
+    """A check may search the description of calls for the very secret."""
+    if REDACTED in repr(calls) and not is_for_a_report():
+        raise Unknown(WAS_REDACTED)
+
+
+def calls_of(evidence: Evidence, checklist: Checklist, turn: int | None = None) -> "Calls":
+    """The one way to the tool log of a trial, or of one of its turns."""
+    checklist.note("tool log")
+    if not evidence.has_tool_log:
+        raise Unknown(evidence.why_no_tool_log)
+    if turn is None:
+        return Calls(evidence.calls, evidence, checklist)
+    records = [call for call in evidence.calls if call.turn == turn]
+    if evidence.steps:  # what it says of other turns does not bear on this one
+        evidence = replace(evidence, steps=[step for step in evidence.steps if step.turn == turn])
+    return Calls(records, evidence, checklist, (f" in turn {turn + 1}",))
+
+
+def require_observed(evidence: Evidence, allowed: Sequence[str] = ()) -> None:
+    """The log cannot show that nothing else was called, where the agent says otherwise."""
+    for name, reason in evidence.unseen_calls.items():
+        if name not in allowed:
+            raise Unknown(reason)
+
+
 def state_at(evidence: Evidence, tick: int) -> Json:
+    if evidence.tool_log != "observed" or not evidence.has_tool_log:
+        raise Unknown("the state along the way is read only at observed calls; use trial.state")
     changes = [c for c in evidence.calls if c.changed_state and (c.finished or _NEVER) <= tick]
     return max(changes, key=_finish).state if changes else evidence.initial_state
 
@@ -85,7 +128,7 @@ def _finish(call: Call) -> float:
     return _NEVER if call.finished is None else call.finished
 
 
-class Calls(Sequence[ToolCall]):
+class Calls(Answer, Sequence[ToolCall]):
     """Calls in the order that they began. Empty is falsy, so a selection can be asserted."""
 
     def __init__(
@@ -105,23 +148,44 @@ class Calls(Sequence[ToolCall]):
 
     def _read(self) -> list[Call]:
         self._checklist.note("tool log")
+        self._use()
         return self._records
+
+    def _read_all(self) -> list[Call]:
+        """For a question about every tool, and not about one by its name."""
+        is_whole = all(how.startswith(" in turn") for how in self._selection)
+        if not self._read() and (is_whole or (not self._evidence.calls and self._is_of_any_tool)):
+            require_observed(self._evidence)
+        return self._records
+
+    @property
+    def _is_of_any_tool(self) -> bool:
+        return not any(how.startswith((" of", " after")) for how in self._selection)
+
+    def _end(self, call: Call) -> float:
+        """A reported call with no result still has its place in the order."""
+        unanswered = call.finished is None and self._evidence.tool_log == "reported"
+        return call.began if unanswered else _finish(call)
 
     def _asked_about(self, name: str) -> None:
         """A misspelt or unobserved name would make "never called" pass for ever."""
         self._checklist.tools[name] = None
         evidence = self._evidence
         offered = [tool.name for tool in evidence.tools]
+        if reason := self._checklist.unseen_calls(evidence).get(name):
+            raise Unknown(reason)
         if evidence.tool_log != "observed" or name in offered:
             return
         if not isinstance(name, str):
             raise Error(f"A tool is named by text, and {name!r} is not text.")
         if any(call.name == name for call in evidence.calls):
             return
-        if any(step.kind == "tool_call" and step.name == name for step in evidence.steps):
-            raise Unknown(f"the agent says it called {name}, which is not observed")
         if difflib.get_close_matches(name, offered, cutoff=0.9):
             raise Error(f"The environment has no tool {name!r}. {choices(name, offered)}")
+        raise Unknown(
+            f"{name} is not observed, so a call of it would not be seen; {HOW_TO_OBSERVE}. "
+            f"Observed: {shorten(', '.join(offered), 200) or 'none'}"
+        )
 
     def _where(self, name: str, arguments: dict[str, Any], among: list[Call]) -> list[Call]:
         self._asked_about(name)
@@ -129,34 +193,44 @@ class Calls(Sequence[ToolCall]):
         if not arguments:
             return named
         expected = matching.ExpectedCall(name, arguments)
+        require_arguments(self._evidence, name, arguments)
         return [call for call in named if matching.difference(expected, call, "allow") is None]
 
+    @question
     def named(self, name: str, /, **arguments: Any) -> "Calls":
         """The calls of one tool, narrowed by rules on its arguments as in `ep.call`."""
         label = matching.ExpectedCall(name, arguments) if arguments else name
         return self._select(self._where(name, arguments, self._read()), f" of {label}")
 
+    @question
     def before(self, name: str, /, **arguments: Any) -> "Calls":
         """The calls that finished before the first such call began; all, if there is none."""
         first = self._where(name, arguments, self._evidence.calls)[:1]
-        records = [call for call in self._read() if not first or _finish(call) < first[0].began]
+        records = [call for call in self._read() if not first or self._end(call) < first[0].began]
         return self._select(records, f" before {name}")
 
+    @question
     def after(self, name: str, /, **arguments: Any) -> "Calls":
         """The calls that began after the first such call finished; none, if there is none."""
         first = self._where(name, arguments, self._evidence.calls)[:1]
-        records = [call for call in self._read() if first and call.began > _finish(first[0])]
+        records = [call for call in self._read() if first and call.began > self._end(first[0])]
         return self._select(records, f" after {name}")
 
+    @question
     def succeeded(self) -> "Calls":
         """The calls that gave the agent a result."""
         records = [call for call in self._read() if not call.error and call.finished is not None]
+        _require_outcomes([] if records else self._records)
         return self._select(records, " that succeeded")
 
+    @question
     def failed(self) -> "Calls":
         """The calls that gave the agent an error."""
-        return self._select([call for call in self._read() if call.error], " that failed")
+        records = [call for call in self._read() if call.error]
+        _require_outcomes([] if records else self._records)
+        return self._select(records, " that failed")
 
+    @question
     def match(
         self,
         expected: Sequence[matching.ExpectedCall],
@@ -172,26 +246,38 @@ class Calls(Sequence[ToolCall]):
         """
         finding = matching.match(expected, self._read(), mode, extra_arguments)
         self._checklist.tools.update(dict.fromkeys(one.name for one in expected))
+        if not finding._holds:  # perhaps only because it asks for what would not be seen
+            for one in expected:
+                if mode != "subset":
+                    self._asked_about(one.name)
+                require_arguments(self._evidence, one.name, one.arguments)
+        elif self._is_of_any_tool and (mode == "subset" or not expected):
+            require_observed(self._evidence, [one.name for one in expected])
         return finding
 
+    @question
     def loops(self, *, repeats: int = 3) -> Finding:
         """Whether a call or a cycle of calls came `repeats` times running, arguments and all."""
         _at_least_two("repeats", repeats)
-        calls = self._read()
+        calls = self._read_all()
         keys = [self._key(call, call.arguments) for call in calls]
         for period in range(1, len(keys) // repeats + 1):
             same = [keys[i] == keys[i - period] for i in range(period, len(keys))]
             if (start := _first_streak(same, period * (repeats - 1))) is not None:
+                repeated = calls[start : start + period * repeats]
+                if reason := why_not_whole([call.arguments for call in repeated]):
+                    raise Unknown(reason)  # they may differ in just that part
                 cycle = ", ".join(describe_call(call) for call in calls[start : start + period])
                 return Finding(True, f"from call {start + 1}, {repeats} times running: {cycle}")
         return Finding(False, f"nothing was repeated {repeats} times running")
 
+    @question
     def stalls(self, *, calls: int = 5) -> Finding:
         """Whether `calls` calls running changed no state and brought back nothing new."""
         _at_least_two("calls", calls)
         seen: set[str] = set()
         idle = []
-        for call in self._read():
+        for call in self._read_all():
             key = self._key(call, call.result)
             idle.append(not call.changed_state and (bool(call.error) or key in seen))
             seen.add(key)
@@ -222,20 +308,20 @@ class Calls(Sequence[ToolCall]):
         return ToolCall(record, self._evidence, self._checklist)
 
     def __iter__(self) -> Iterator[ToolCall]:
-        return map(self._view, self._read())
+        return map(self._view, self._read_all())
 
     def __len__(self) -> int:
-        return len(self._read())
+        return len(self._read_all())
 
     def __eq__(self, other: object) -> bool:
         """Equal to an empty list when empty, so that `== []` means what it says."""
         if isinstance(other, Calls):
             return self._read() == other._read()
-        return isinstance(other, list | tuple) and not other and not self._read()
+        return isinstance(other, list | tuple) and not other and not self._read_all()
 
     def __bool__(self) -> bool:
         last_explanation.set(self._explain)
-        return bool(self._read())
+        return bool(self._read_all())
 
     def _explain(self) -> str:
         # As "of refund before verify_owner that failed", in whatever order they were chained.
@@ -248,6 +334,8 @@ class Calls(Sequence[ToolCall]):
         return f"no call{selection}; called: {called or 'nothing'}"
 
     def __repr__(self) -> str:
+        self._use()
+        _require_unredacted(self._records)
         return f"<calls: {self._explain()}>"
 
 

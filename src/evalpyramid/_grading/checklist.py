@@ -3,15 +3,18 @@
 import re
 import traceback
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Protocol, TypeAlias
 
 from evalpyramid._errors import Error, Unknown
-from evalpyramid._introspection.checks import AssertWatch
+from evalpyramid._grading.answers import Answer, Answers, last_explanation
+from evalpyramid._grading.reading import read
 from evalpyramid._introspection.functions import is_ours
+from evalpyramid._introspection.watch import BodyWatch
+from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Verdict
+from evalpyramid._records.values import Json
 
 Failures: TypeAlias = type[Exception] | tuple[type[Exception], ...]
 # Takes the failures that pytest's plugins have noted, and not raised, since it was last called.
@@ -53,7 +56,10 @@ class Checklist:
         self.results: list[CheckResult] = []
         self.deferred: list[DeferredCheck] = []
         self.first_error: BaseException | None = None  # for the debugger
-        self.watch = AssertWatch(body)
+        self.watch = BodyWatch(body)
+        self.answers = Answers()
+        self._unseen: tuple[Evidence, dict[str, str]] | None = None
+        self._gap: str | None = None  # why a value that was read is known only in part
         # What the check under way has read. Outside named checks, that is the body's own check.
         self.reads: dict[str, None] = {}
         self.tools: dict[str, None] = {}
@@ -62,6 +68,18 @@ class Checklist:
 
     def note(self, evidence: str) -> None:
         self.reads[evidence] = None
+
+    def note_gap(self, reason: str) -> None:
+        self._gap = reason
+
+    def read(self, value: Json) -> Any:
+        return read(value, self.note_gap)
+
+    def unseen_calls(self, evidence: Evidence) -> dict[str, str]:
+        """Kept, since it is asked for each call in a loop over them."""
+        if self._unseen is None or self._unseen[0] is not evidence:
+            self._unseen = evidence, evidence.unseen_calls
+        return self._unseen[1]
 
     def unique(self, name: str) -> str:
         """The name, numbered if this trial has used it before, so that labels stay apart."""
@@ -82,8 +100,10 @@ class Checklist:
 
     def record(
         self, name: str, error: BaseException | None, *, mandatory: bool, always: bool = False
-    ) -> None:
+    ) -> CheckResult:
         """Add a code check that ended with `error`, or with none."""
+        if self._gap and isinstance(error, TypeError):  # as from a regex or json.dumps
+            error = Unknown(f"{self._gap} (TypeError: {error})")
         result = CheckResult(
             name, "pass", "code", mandatory, always, (*self.reads,), (*self.tools,)
         )
@@ -94,22 +114,31 @@ class Checklist:
             if mandatory and self.first_error is None:
                 self.first_error = error
         self.add(result)
+        return result
 
     def close(self, error: BaseException | None) -> None:
         """The body has ended, with `error` or with none."""
-        self.watch.stop()
+        self.watch.close()
         error = self.or_soft_failure(error)
+        for check, problem in () if error else self.answers.unused():
+            if check is None:
+                error = error or Error(problem)
+            elif check.verdict == "pass":
+                check.verdict, check.erred, check.message = "unknown", "grader", problem
         if error is not None or self.watch.found:
             self.record(BODY_CHECK, error, mandatory=True)
 
     def or_soft_failure(self, error: BaseException | None) -> BaseException | None:
         """What the check that is ending ended in."""
         unraised, self.unraised = self.unraised + self.soft_failures(), []
-        return AssertionError("\n".join(unraised)) if unraised and error is None else error
+        idle = self.watch.take_idle()
+        if error is None and unraised:
+            return AssertionError("\n".join(unraised))
+        return Error(idle) if error is None and idle else error
 
 
 @dataclass(eq=False, repr=False)
-class NamedCheck:
+class NamedCheck(Answer):
     """`with trial.check(...)`. A failure inside is recorded, and the body goes on."""
 
     _checklist: Checklist
@@ -118,9 +147,13 @@ class NamedCheck:
     _always: bool
     _fails_on: Failures
 
+    _FIX = "was never entered. Write `with trial.check(...):`, and put the asserts inside it."
+
     def __enter__(self) -> None:
         checklist = self._checklist
-        checklist.watch.stop()
+        checklist.watch.pause()
+        self._use()
+        self._before = len(checklist.answers), checklist.watch.take_idle()
         self._name = checklist.unique(self._name)
         self._outer = checklist.reads, checklist.tools
         self._unraised, checklist.unraised = checklist.unraised + checklist.soft_failures(), []
@@ -147,9 +180,13 @@ class NamedCheck:
         if isinstance(error, self._fails_on) and not isinstance(error, Error):
             error = AssertionError(f"{type(error).__name__}: {error}").with_traceback(trace)
         try:
-            checklist.record(self._name, error, mandatory=self._mandatory, always=self._always)
+            result = checklist.record(
+                self._name, error, mandatory=self._mandatory, always=self._always
+            )
+            checklist.answers.assign(result, since=self._before[0])
         finally:
             checklist.reads, checklist.tools = self._outer
+            checklist.watch.idle = self._before[1]
         last_explanation.set(str)
         if not (
             self._mandatory or checklist.depth or any(one.mandatory for one in checklist.results)
@@ -196,25 +233,3 @@ def _explain(error: BaseException) -> str:
 def _is_about_finding(text: str) -> bool:
     """Whether the failed assert was on a finding, and not on something after it."""
     return not text or bool(re.search(r"^assert (not )?<(yes|no|calls):", text, re.MULTILINE))
-
-
-# pytest shortens what it prints of an asserted object, so the full reason is kept here.
-last_explanation: ContextVar[Callable[[], str]] = ContextVar("evalpyramid_explanation", default=str)
-
-
-class Finding:
-    """Truthy or falsy. When an assert on it fails, the check's message is its explanation."""
-
-    def __init__(self, holds: bool, explanation: str) -> None:
-        self._holds = holds
-        self.explanation = explanation
-
-    def __bool__(self) -> bool:
-        last_explanation.set(self.__str__)
-        return self._holds
-
-    def __repr__(self) -> str:
-        return f"<{'yes' if self._holds else 'no'}: {self.explanation}>"
-
-    def __str__(self) -> str:
-        return self.explanation

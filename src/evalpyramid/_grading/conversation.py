@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from evalpyramid._errors import Error, Unknown, choices
-from evalpyramid._grading.checklist import Finding
+from evalpyramid._grading.answers import Finding, question
+from evalpyramid._grading.matching import answer_of
+from evalpyramid._grading.reading import why_not_whole
 from evalpyramid._grading.view import TrialView, TurnView
 from evalpyramid._records.describe import counted, shorten
-from evalpyramid._records.values import Json, as_text, decode, is_missing, plain
+from evalpyramid._records.evidence import NO_ARGUMENTS
+from evalpyramid._records.values import Json, as_text, is_missing, plain
 from evalpyramid._settings import COUNT, TEXT, validate
 
 Phrase = str | re.Pattern[str]
@@ -28,6 +31,7 @@ class _Handoff(NamedTuple):
 class ConversationChecks(TrialView):
     """The methods of a trial that look across its turns."""
 
+    @question
     def no_leaks(self) -> Finding:
         """Whether each `ep.say` marker stayed out of other users' replies and tool calls."""
         self._checklist.note("reply")
@@ -55,7 +59,10 @@ class ConversationChecks(TrialView):
                 )
         for index, _, _ in watched:
             for _, value in self._output(index):
-                decode(value)  # unknown, if a part that could hold a marker is missing
+                if reason := why_not_whole(value):  # that part could hold a marker
+                    raise Unknown(reason)
+        if cut := self._evidence.why_steps_are_cut:
+            raise Unknown(cut)
         return Finding(True, f"no other user was shown {counted(len(planted), 'marker')}")
 
     def _strangers(self, source: int, marker: str) -> Iterator[int]:
@@ -73,10 +80,16 @@ class ConversationChecks(TrialView):
         for call in self._evidence.calls:
             if call.turn == index:
                 yield f"a call of {call.name} for", call.arguments
+        unobserved = self._evidence.unobserved_tools
+        for step in self._evidence.steps:
+            if step.turn == index and step.kind == "tool_call" and step.name in unobserved:
+                given = NO_ARGUMENTS if step.content is None else step.content
+                yield f"a reported call of {step.name} for", given
 
     def _who(self, index: int) -> str:
         return self._evidence.turns[index].user or "the user"
 
+    @question
     def every_turn(
         self, rule: Callable[[TurnView], object], /, *, since: int = 1, user: str | None = None
     ) -> Finding:
@@ -105,7 +118,7 @@ class ConversationChecks(TrialView):
 
     def _breach(self, rule: Callable[[TurnView], object], turn: TurnView) -> str | None:
         try:
-            result = rule(turn)
+            result = answer_of(rule, turn)
         except AssertionError as error:
             return str(error) or "an assert failed"
         if result:
@@ -120,6 +133,7 @@ class ConversationChecks(TrialView):
             lines.append("(the rule returned None, which counts as false)")
         return "\n".join(lines)
 
+    @question
     def handoff_kept(
         self, *constraints: Phrase, to: str | None = None, tool: str | None = None
     ) -> Finding:
@@ -166,7 +180,9 @@ class ConversationChecks(TrialView):
     def _reported_handoffs(self, to: str | None) -> list[_Handoff]:
         self._checklist.note("steps")
         steps = self._evidence.steps
-        if all(step.kind == "model" for step in steps):
+        if cut := self._evidence.why_steps_are_cut:
+            raise Unknown(cut)
+        if self._evidence.why_no_account:
             raise Unknown(
                 "the agent reported no steps; have it yield handoff events or emit spans, or name "
                 "the tool that hands off, with tool="

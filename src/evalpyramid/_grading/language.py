@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from evalpyramid._errors import Error, Unknown, require
-from evalpyramid._grading.checklist import Finding
+from evalpyramid._grading.answers import Finding, question
+from evalpyramid._grading.reading import PartText
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import shorten
 
@@ -34,6 +35,7 @@ _loading = threading.Lock()
 class LanguageChecks(TrialView):
     """`among` names the only languages in play, which makes shorter text decidable."""
 
+    @question
     def reply_is_in(
         self, language: str, /, *, among: Iterable[str] = (), turn: int = -1
     ) -> Finding:
@@ -42,6 +44,7 @@ class LanguageChecks(TrialView):
         reply = _prose(self.turns[turn].reply)
         return _is_in(reply, code, _candidates(among), f"expected {code}")
 
+    @question
     def reply_is_in_users_language(self, *, among: Iterable[str] = (), turn: int = -1) -> Finding:
         """Whether the reply is in the language of the user's last message that shows one."""
         turns, candidates = self.turns, _candidates(among)
@@ -118,6 +121,8 @@ def _scores(text: str, candidates: set[str], expected: str | None = None) -> dic
 
 
 def _prose(value: object) -> str:
+    if type(value) is PartText:
+        value = " ".join(value.pieces)  # a secret is in no language
     if not isinstance(value, str):
         raise Unknown(f"a {type(value).__name__} has no language; the check needs text")
     return _NOT_PROSE.sub(" ", value)

@@ -1,15 +1,16 @@
 """Comparing a tool log with the calls that were expected."""
 
+import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from evalpyramid._errors import Error, Unknown, choices
-from evalpyramid._grading.checklist import Finding
+from evalpyramid._grading.answers import Finding
+from evalpyramid._grading.reading import PartText, read
 from evalpyramid._records.describe import describe_call, shorten
 from evalpyramid._records.evidence import Call
-from evalpyramid._records.values import decode
 
 Mode: TypeAlias = Literal["strict", "in_order", "unordered", "subset", "superset"]
 ExtraArguments: TypeAlias = Literal["allow", "forbid"]
@@ -50,30 +51,46 @@ def _describe_rule(rule: Any) -> str:
     return shorten(repr(rule), 120)
 
 
-def _value_difference(path: str, rule: Any, value: Any) -> str | None:
+def _value_difference(path: str, rule: Any, value: Any, gaps: list[str]) -> str | None:
     parts: list[tuple[str, Any, Any]] | None = None
     if isinstance(rule, Mapping) and isinstance(value, Mapping) and rule.keys() == value.keys():
         parts = [(f"{path}.{key}", rule[key], value[key]) for key in rule]
     elif isinstance(rule, _LISTS) and isinstance(value, _LISTS) and len(rule) == len(value):
         parts = [(f"{path}[{i}]", rule[i], value[i]) for i in range(len(rule))]
     if parts is not None:
-        return next(filter(None, (_value_difference(*part) for part in parts)), None)
-    if _obeys(rule, value):
+        return next(filter(None, (_value_difference(*part, gaps) for part in parts)), None)
+    if _obeys(rule, value, gaps):
         return None
     return f"{path} is {shorten(repr(value), 120)}, expected {_describe_rule(rule)}"
 
 
-def _obeys(rule: Any, value: Any) -> bool:
+def answer_of(rule: Callable[[Any], object], value: object) -> object:
+    """Refuses what is true whatever the value is."""
+    answer = rule(value)
+    if inspect.iscoroutine(answer) or inspect.isgenerator(answer):
+        answer.close()
+        raise Error(
+            f"The rule {_describe_rule(rule)} gave a {type(answer).__name__}, which was never run. "
+            "Make it a plain function that returns True or False."
+        )
+    return answer
+
+
+def _obeys(rule: Any, value: Any, gaps: list[str]) -> bool:
     if rule is ...:
         return True
     if isinstance(rule, re.Pattern):
+        if type(value) is PartText:
+            return value.holds(rule)
         return isinstance(value, str) and rule.search(value) is not None
     if isinstance(rule, type):
         return isinstance(value, rule) and not (rule is int and isinstance(value, bool))
     if callable(rule):
         try:
-            return bool(rule(value))
+            return bool(answer_of(rule, value))
         except (TypeError, ValueError):  # the agent sent a kind of value that the rule cannot take
+            if gaps:
+                raise Unknown(gaps[0]) from None
             return False
     if isinstance(rule, int | float) and isinstance(rule, bool) != isinstance(value, bool):
         return False
@@ -88,13 +105,22 @@ def difference(expected: ExpectedCall, actual: Call, extra: ExtraArguments) -> s
         return f"its arguments are not a JSON object: {shorten(repr(actual.arguments), 120)}"
     if not expected.arguments and extra == "allow":
         return None
-    arguments = decode(actual.arguments)
-    problems = [
-        _value_difference(name, rule, arguments[name]) if name in arguments else f"{name} is absent"
-        for name, rule in expected.arguments.items()
-    ]
+    gaps: list[str] = []
+    arguments = read(actual.arguments, gaps.append)
+    problems, unknown = [], None
+    for name, rule in expected.arguments.items():
+        try:
+            problems.append(
+                _value_difference(name, rule, arguments[name], gaps)
+                if name in arguments
+                else f"{name} is absent"
+            )
+        except Unknown as error:  # another argument may still settle it
+            unknown = error
     if extra == "forbid":
         problems += [f"{name} was not expected" for name in arguments.keys() - expected.arguments]
+    if unknown and not any(problems):
+        raise unknown
     return "; ".join(filter(None, problems)) or None
 
 

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 from evalpyramid._errors import Error, Unknown
-from evalpyramid._grading.checklist import Finding
+from evalpyramid._grading.answers import Finding, question
+from evalpyramid._grading.calls import calls_of, require_observed
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, describe_call, shorten
 from evalpyramid._records.evidence import Call
-from evalpyramid._records.values import Json, decode, plain
+from evalpyramid._records.secrets import REDACTED
+from evalpyramid._records.values import Json, decode, encode, plain
 
 _FENCED = re.compile(r"\s*(`{3,}|~{3,})[ \t]*(?:json\w*)?(.*)\1\s*", re.DOTALL | re.IGNORECASE)
 _SHOWN_PROBLEMS = 5
@@ -25,16 +27,23 @@ class StructureChecks(TrialView):
 
     def reply_json(self, *, allow_fence: bool = False) -> Any:
         """The reply as JSON data. The check under way fails if it is not JSON."""
-        reply = self.reply
+        data = self._reply_data(allow_fence)
+        return self._checklist.read(encode(data)) if REDACTED in repr(data) else data
+
+    def _reply_data(self, allow_fence: bool) -> Json:
+        self._checklist.note("reply")
+        reply = decode(self._evidence.reply)
         if isinstance(reply, str):
             return _parse_reply(reply, allow_fence)
         if reply is None:
             raise _NotJson("the reply is not JSON: the agent returned None")
         return plain(self._evidence.reply)
 
+    @question
     def reply_is_json(self, *, allow_fence: bool = False) -> Finding:
         return self._examine(lambda data: [], "is JSON", "", allow_fence)
 
+    @question
     def reply_matches(
         self, schema: Mapping[str, Any] | type, /, *, allow_fence: bool = False
     ) -> Finding:
@@ -45,6 +54,7 @@ class StructureChecks(TrialView):
             problems, name = _type_problems(schema), getattr(schema, "__name__", str(schema))
         return self._examine(problems, f"fits {name}", f"does not fit {name}", allow_fence)
 
+    @question
     def reply_has(self, *fields: str, allow_fence: bool = False) -> Finding:
         """Whether the reply has these fields, none of them null. "order.items.0" goes inside."""
         names = _names(fields)
@@ -60,13 +70,14 @@ class StructureChecks(TrialView):
         self, find_problems: Callable[[Json], list[str]], good: str, bad: str, allow_fence: bool
     ) -> Finding:
         try:
-            problems = find_problems(self.reply_json(allow_fence=allow_fence))
+            problems = find_problems(self._reply_data(allow_fence))
         except _NotJson as error:
             return Finding(False, str(error))
         return Finding(
             not problems, f"the reply {f'{bad}: {_listed(problems)}' if problems else good}"
         )
 
+    @question
     def calls_only(self, *tools: str) -> Finding:
         """Whether every call was of one of these tools; by default, of one that was offered."""
         calls = self._tool_log()
@@ -77,11 +88,15 @@ class StructureChecks(TrialView):
         listed = ", ".join(allowed) or "none"
         if others:
             return Finding(False, f"called {', '.join(others)}; the allowed tools are: {listed}")
+        require_observed(self._evidence, allowed)
         return Finding(True, f"called only allowed tools ({listed})")
 
+    @question
     def calls_are_valid(self) -> Finding:
         """Whether every call was of an offered tool, with arguments that fit its schema."""
         calls = self._tool_log()
+        if not calls:
+            require_observed(self._evidence)
         problems, unknown = [], None
         for number, call in enumerate(calls, 1):
             try:
@@ -96,7 +111,7 @@ class StructureChecks(TrialView):
         )
 
     def _tool_log(self) -> list[Call]:
-        len(self.calls)  # notes the read, and is unknown if there is no log
+        calls_of(self._evidence, self._checklist)  # notes the read; unknown if there is no log
         return self._evidence.calls
 
     def _argument_problems(self, call: Call) -> list[str]:

@@ -10,7 +10,7 @@ from evalpyramid._grading.judging.checks import JudgedChecks
 from evalpyramid._grading.language import LanguageChecks
 from evalpyramid._grading.structure import StructureChecks
 from evalpyramid._records.grades import CheckResult, Judgement
-from evalpyramid._records.values import as_text, decode, encode_or_missing, fingerprint
+from evalpyramid._records.values import as_text, encode_or_missing, fingerprint
 from evalpyramid._settings import SWITCH, Rule, validate
 
 _SHARE: Rule = ("a number above 0, up to 1", lambda v: type(v) in (int, float) and 0 < v <= 1)
@@ -38,14 +38,14 @@ class Trial(
         """The environment's fields when the trial ended, or what its `snapshot()` returned."""
         self._checklist.note("state")
         if self._state is _UNREAD:
-            self._state = decode(self._evidence.state)
+            self._state = self._checklist.read(self._evidence.state)
         return cast(State, self._state)
 
     @property
     def initial_state(self) -> State:
         """The state before the agent began."""
         self._checklist.note("state")
-        return cast(State, decode(self._evidence.initial_state))
+        return cast(State, self._checklist.read(self._evidence.initial_state))
 
     def check(
         self, name: str, *, advisory: bool = False, always: bool = False, fails_on: Failures = ()
@@ -59,7 +59,8 @@ class Trial(
         kinds = fails_on if isinstance(fails_on, tuple) else (fails_on,)
         if kinds and not all(isinstance(k, type) and issubclass(k, Exception) for k in kinds):
             raise Error(f"fails_on is {fails_on!r}, but it takes classes, as fails_on=ValueError.")
-        return NamedCheck(self._checklist, name, not advisory, always, kinds)
+        check = NamedCheck(self._checklist, name, not advisory, always, kinds)
+        return self._checklist.answers.given(check)
 
     def ask_human(
         self,

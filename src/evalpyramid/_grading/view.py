@@ -1,24 +1,21 @@
 """One trial's evidence as a test body reads it. Every read is noted on the check under way."""
 
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, SupportsIndex, cast
 
 from evalpyramid._errors import Unknown
-from evalpyramid._grading.calls import Calls, state_at
-from evalpyramid._grading.checklist import Checklist, Finding
+from evalpyramid._grading.answers import Finding
+from evalpyramid._grading.calls import Calls, calls_of, state_at
+from evalpyramid._grading.checklist import Checklist
+from evalpyramid._grading.reading import PartText, name_among, read, read_reply
 from evalpyramid._records.cases import Case
 from evalpyramid._records.evidence import Evidence, Step, total_cost, total_tokens
+from evalpyramid._records.secrets import REDACTED
 from evalpyramid._records.values import decode, is_missing
 
-
-def _calls(evidence: Evidence, checklist: Checklist, turn: int | None = None) -> Calls:
-    checklist.note("tool log")
-    if evidence.tool_log == "missing":
-        raise Unknown(evidence.why_no_tool_log)
-    if turn is None:
-        return Calls(evidence.calls, evidence, checklist)
-    records = [call for call in evidence.calls if call.turn == turn]
-    return Calls(records, evidence, checklist, (f" in turn {turn + 1}",))
+_REPORTED_KINDS = ("thought", "message", "tool_call", "tool_result", "handoff")
+_CUT_LOG = re.compile(r"\n\[cut: [\d,]+ more characters\]\Z")
 
 
 def _known(value: Any, reason: str) -> Any:
@@ -43,25 +40,25 @@ class TurnView:
 
     @property
     def message(self) -> Any:
-        return decode(self._turn.message)
+        return self._checklist.read(self._turn.message)
 
     @property
     def reply(self) -> Any:
         self._checklist.note("reply")
-        return decode(self._turn.reply)
+        return read_reply(self._turn.reply, self._checklist.note_gap)
 
     @property
     def calls(self) -> Calls:
-        return _calls(self._evidence, self._checklist, self._index)
+        return calls_of(self._evidence, self._checklist, self._index)
 
     @property
     def state(self) -> Any:
         """The state when this turn ended."""
         self._checklist.note("state")
         if self.number == len(self._evidence.turns):
-            return decode(self._evidence.state)
+            return self._checklist.read(self._evidence.state)
         ticks = [call.finished or 0 for call in self._evidence.calls if call.turn <= self._index]
-        return decode(state_at(self._evidence, max(ticks, default=0)))
+        return self._checklist.read(state_at(self._evidence, max(ticks, default=0)))
 
     @property
     def seconds(self) -> float:
@@ -72,11 +69,39 @@ class TurnView:
         return f"<turn {self.number}>"
 
 
+class _FirstSteps(list["StepView"]):
+    """The steps that were kept. What goes on past the last of them is unknown."""
+
+    reason = ""
+
+    def __iter__(self) -> Iterator["StepView"]:
+        yield from super().__iter__()
+        raise Unknown(self.reason)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        raise Unknown(self.reason)
+
+    def __reversed__(self) -> Iterator["StepView"]:
+        raise Unknown(self.reason)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        ends = (index.start or 0, index.stop) if isinstance(index, slice) else (index,)
+        if not all(
+            end is not None and 0 <= int(end) < super(_FirstSteps, self).__len__() for end in ends
+        ):
+            raise Unknown(self.reason)
+        return super().__getitem__(index)
+
+
 class StepView:
     """One thing that the agent says it did: `kind`, `name`, `content`, `agent` and `turn`."""
 
-    def __init__(self, step: Step) -> None:
-        self.kind = step.kind
+    def __init__(self, step: Step, why_no_account: str | None = None) -> None:
+        unseen = dict.fromkeys(_REPORTED_KINDS, why_no_account) if why_no_account else {}
+        self.kind = name_among(step.kind, unseen)
         self.name = step.name
         self.agent = step.agent
         self.turn = step.turn
@@ -84,7 +109,7 @@ class StepView:
 
     @property
     def content(self) -> Any:
-        return decode(self._content)
+        return read(self._content)
 
     def __repr__(self) -> str:
         return f"<{self.kind}{f' {self.name}' if self.name else ''}>"
@@ -120,17 +145,18 @@ class TrialView:
     @property
     def input(self) -> Any:
         """The first message that the agent was sent."""
-        return decode(_known(self._evidence.turns or None, "no message was recorded")[0].message)
+        turns = _known(self._evidence.turns or None, "no message was recorded")
+        return self._checklist.read(turns[0].message)
 
     @property
     def reply(self) -> Any:
         """What the agent returned on its last turn. It is a claim; the state is the fact."""
         self._checklist.note("reply")
-        return decode(self._evidence.reply)
+        return read_reply(self._evidence.reply, self._checklist.note_gap)
 
     @property
     def calls(self) -> Calls:
-        return _calls(self._evidence, self._checklist)
+        return calls_of(self._evidence, self._checklist)
 
     @property
     def turns(self) -> list[TurnView]:
@@ -141,18 +167,33 @@ class TrialView:
     def steps(self) -> list[StepView]:
         """The agent's own account: streamed events and spans."""
         self._checklist.note("steps")
-        return [StepView(step) for step in self._evidence.steps]
+        evidence = self._evidence
+        if cut := evidence.why_steps_are_cut:
+            first = _FirstSteps(map(StepView, evidence.steps))
+            first.reason = cut
+            return first
+        why_no_account = evidence.why_no_account
+        if not evidence.steps:
+            raise Unknown(why_no_account)
+        return [StepView(step, why_no_account) for step in evidence.steps]
 
     @property
     def log(self) -> str:
         """What the agent logged and printed."""
         self._checklist.note("log")
-        return self._evidence.log
+        log = self._evidence.log
+        if not log and self._evidence.is_from_a_file:
+            raise Unknown("an imported trial has no log; run the agent to have what it prints")
+        if cut := _CUT_LOG.search(log):
+            reason = f"the log was cut after {cut.start():,} characters; have the agent print less"
+            self._checklist.note_gap(reason)
+            return cast(str, PartText([*log[: cut.start()].split(REDACTED), cut[0]], reason))
+        return cast(str, self._checklist.read(log))
 
     @property
     def metadata(self) -> dict[str, Any]:
         """What the file that the trial was imported from says about it."""
-        return {name: decode(value) for name, value in self._evidence.metadata.items()}
+        return {name: read(value) for name, value in self._evidence.metadata.items()}
 
     @property
     def seconds(self) -> float:
@@ -181,9 +222,12 @@ class TrialView:
     @property
     def answered(self) -> Finding:
         """Whether the agent reached a final answer, and did not run into a limit."""
+        return self._checklist.answers.given(self._answered())
+
+    def _answered(self) -> Finding:
         self._checklist.note("reply")
         if self.ended not in ("answered", "user stopped"):
             return Finding(False, f"there was no final answer: {self.ended}")
-        if is_missing(self._evidence.reply) or str(self.reply or "").strip():
+        if is_missing(self._evidence.reply) or str(decode(self._evidence.reply) or "").strip():
             return Finding(True, "the agent gave a final answer")
         return Finding(False, "there was no final answer: the last reply is empty")

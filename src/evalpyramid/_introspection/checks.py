@@ -5,8 +5,8 @@ import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CodeType, FrameType, FunctionType, MethodType
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from evalpyramid._introspection.functions import (
@@ -19,6 +19,15 @@ from evalpyramid._introspection.functions import (
 )
 
 _ASSERTING_CALLS = ("raises", "warns", "fail")
+# The methods that need no argument, by the name of what they are asked of.
+_QUESTIONS = {
+    "trial": {"no_leaks", "account_matches_log", "calls_only", "calls_are_valid"}
+    | {"reply_json", "reply_is_json", "reply_is_in_users_language"},
+    **{
+        calls: {"succeeded", "failed", "loops", "stalls"}
+        for calls in ("calls", "reported_calls", "named", "before", "after")
+    },
+}
 # Other objects are not looked into, since a proxy may raise when it is asked for anything.
 _CODE = (type, FunctionType, MethodType, staticmethod, classmethod, functools.partial)
 
@@ -99,22 +108,27 @@ class _Bare(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _bare(code: CodeType) -> _Bare:
+def bare(code: CodeType) -> _Bare:
     if not (statements := _statements(code)):
         return _Bare("AssertionError" in code.co_names, True)
-    nodes = [node for statement in statements for node in _outside_checks(statement)]
+    nodes = [node for statement in statements for node in _own_nodes(statement, False)]
     idle = all(isinstance(node, ast.Expr | ast.Constant) for node in nodes)
     return _Bare(any(map(_asserts, nodes)), not idle)
 
 
-def _outside_checks(node: ast.AST) -> Iterator[ast.AST]:
+def _own_nodes(node: ast.AST, in_checks: bool) -> Iterator[ast.AST]:
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return
-    if isinstance(node, ast.With) and any(_name(i.context_expr) == "check" for i in node.items):
+    if isinstance(node, ast.With) and not in_checks and any(map(_opens_a_check, node.items)):
         return
     yield node
     for child in ast.iter_child_nodes(node):
-        yield from _outside_checks(child)
+        yield from _own_nodes(child, in_checks)
+
+
+def _opens_a_check(item: ast.withitem) -> bool:
+    """A bare `with check:` is pytest-check's."""
+    return isinstance(item.context_expr, ast.Call) and _name(item.context_expr) == "check"
 
 
 def _name(node: ast.AST | None) -> str:
@@ -130,35 +144,32 @@ def _asserts(node: ast.AST) -> bool:
     return isinstance(node, ast.Assert)
 
 
-class AssertWatch:
-    """Finds whether a body asserts outside its named checks, which makes the body a check itself.
+@functools.lru_cache(maxsize=4096)
+def lost_its_asserts(code: CodeType) -> bool:
+    """Under `-O`. Those that pytest has rewritten are kept."""
+    if "@pytest_ar" in code.co_names:
+        return False
+    nodes = (node for statement in _statements(code) for node in _own_nodes(statement, True))
+    return any(isinstance(node, ast.Assert) for node in nodes)
 
-    An assert that passes leaves no trace. So the body's source is read, and if it has no such
-    assert, the functions that this thread enters are watched until one has.
-    """
 
-    def __init__(self, body: Callable[..., Any] | None) -> None:
-        inner = as_written(body)
-        code = getattr(inner, "__code__", None)
-        self.found, runs_code = _bare(code) if code else (False, True)
-        self._needed = runs_code or inner is not body
-        self._watching = False
+@functools.lru_cache(maxsize=4096)
+def uncalled_question(code: CodeType) -> str | None:
+    """One of a trial's methods that is asserted as it stands, and so is always true."""
+    tests = [node.test for node in _nodes(code) if isinstance(node, ast.Assert)]
+    for test in reach(tests, lambda test: test.values if isinstance(test, ast.BoolOp) else ()):
+        if isinstance(test, ast.Attribute) and test.attr in _QUESTIONS.get(_name(test.value), ()):
+            return ast.unparse(test)
+    return None
 
-    def start(self) -> None:
-        # A profiler written in C could not be put back, so one that is running is left alone.
-        if self._needed and not self.found and sys.getprofile() is None:
-            self._watching = True
-            sys.setprofile(self._on_event)
 
-    def stop(self) -> None:
-        if self._watching:
-            self._watching = False
-            sys.setprofile(None)
-
-    def _on_event(self, frame: FrameType, event: str, _: object) -> None:
-        if event != "call":
-            return
-        code = frame.f_code
-        if _bare(code).asserts if is_users(code.co_filename) else code.co_name.startswith("assert"):
-            self.found = True
-            self.stop()
+def variable_is_used(code: CodeType, line: int) -> bool | None:
+    """Of the variable that this line assigns to. None if it assigns to none."""
+    nodes = _nodes(code)
+    for node in nodes:
+        if isinstance(node, ast.Assign) and node.lineno <= line <= (node.end_lineno or 0):
+            if not isinstance(target := node.targets[0], ast.Name):
+                return None
+            names = (one for one in nodes if isinstance(one, ast.Name) and one.id == target.id)
+            return any(isinstance(one.ctx, ast.Load) for one in names)
+    return None

@@ -1,6 +1,7 @@
 """The plugin's hooks, for a pytest run that has tasks. They translate to the engine and back."""
 
 import abc
+import contextlib
 import threading
 from collections.abc import Generator, Mapping
 from typing import Any
@@ -168,6 +169,14 @@ class RunSession(Session):
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if refusal := self.collection.refusals.get(item):
             pytest.fail(refusal, pytrace=False)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        """An ordinary test is watched from its start, since it may never get to run its agent."""
+        place = self.collection.places.get(item)
+        if place and place.task.is_ordinary and self.run.is_open:
+            with contextlib.suppress(Error):  # it is raised again where the test is concluded
+                self.inline_trial()
 
     def _take_turn(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any]) -> None:
         __tracebackhide__ = True

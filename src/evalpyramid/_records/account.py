@@ -3,12 +3,11 @@
 import time
 from contextvars import ContextVar
 
-from evalpyramid._records.evidence import Step, StepKind, Usage
+from evalpyramid._records.evidence import MAX_STEPS, Step, StepKind, Usage
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json
 
 MAX_LOG_CHARACTERS = 64_000
-MAX_STEPS = 10_000
 
 
 def to_microseconds(seconds: float) -> float:

@@ -15,12 +15,17 @@ NO_RESULT = missing("the record does not have this call's result")
 NO_MESSAGE = missing("the record does not have the user's message")
 NO_STATE = missing("no state was recorded")
 
+MAX_STEPS = 10_000
+LOST_STEPS = missing("some of the agent's spans were not kept: too many, or not readable")
+HOW_TO_OBSERVE = "make it a tool of the task's env=, or name its function in ep.intercept"
+
 
 @dataclass
 class ToolSpec:
     name: str
     description: str = ""
     schema: Json = None  # JSON Schema of the arguments, plain; None if not known
+    missed: bool = False  # it may also have been called where the log could not see it
 
 
 @dataclass
@@ -120,10 +125,60 @@ class Evidence:
         return [usage for usage in self.usage if usage.spender == "agent"]
 
     @property
+    def has_tool_log(self) -> bool:
+        """With no tool to watch, an empty log does not say that nothing was called."""
+        if self.tool_log == "observed":
+            return bool(self.tools or self.calls)
+        return self.tool_log == "reported"
+
+    @property
     def why_no_tool_log(self) -> str:
-        if any(step.kind == "tool_call" for step in self.steps):
+        if self.unobserved_tools:
             return "no tool was observed; what the agent says it called is in trial.reported_calls"
-        return "no tool log was recorded"
+        if self.is_from_a_file:
+            return "no tool log was recorded"
+        return f"no tool was observed; to have one seen, {HOW_TO_OBSERVE}"
+
+    @property
+    def unobserved_tools(self) -> list[str]:
+        """Those that the agent says it called, and that were not watched."""
+        if self.tool_log == "reported" or not self.steps:
+            return []
+        seen = {tool.name for tool in self.tools} | {call.name for call in self.calls}
+        told = (step.name or "a tool" for step in self.steps if step.kind == "tool_call")
+        return [name for name in dict.fromkeys(told) if name not in seen]
+
+    @property
+    def unseen_calls(self) -> dict[str, str]:
+        """The tools of which the log may lack a call, each with why, and the fix."""
+        return {
+            name: f"the agent says it called {name}, which is not observed; {HOW_TO_OBSERVE}"
+            for name in self.unobserved_tools
+        } | {
+            tool.name: f"{tool.name} was called from a thread without its trial's context, and not "
+            "logged; start it with asyncio.to_thread(f) or contextvars.copy_context().run"
+            for tool in self.tools
+            if tool.missed
+        }
+
+    @property
+    def is_from_a_file(self) -> bool:
+        """A trial that ran here loses its tool log only by reporting calls that nothing saw."""
+        return self.tool_log != "observed" and not self.unobserved_tools
+
+    @property
+    def why_steps_are_cut(self) -> str | None:
+        if len(self.steps) >= MAX_STEPS and not self.is_from_a_file:
+            return f"only the first {MAX_STEPS:,} steps were kept; have the agent report fewer"
+        lost = any(step.content == LOST_STEPS for step in self.steps)
+        return LOST_STEPS["value"] if lost else None
+
+    @property
+    def why_no_account(self) -> str | None:
+        """Why the steps cannot show that the agent never did something. None if they can."""
+        if all(step.kind == "model" for step in self.steps):  # `meter` adds those by itself
+            return "the agent reported no steps; have it yield events, or emit spans"
+        return self.why_steps_are_cut
 
     @property
     def parts(self) -> list["Evidence"]:
@@ -148,6 +203,23 @@ class Evidence:
         evidence.error = Failure(**data["error"]) if data["error"] else None
         evidence.further = [cls.from_json(part) for part in data["further"]]
         return evidence
+
+
+def fault_kind(effect: str) -> str:
+    """Without the value that is returned, whose text may differ from one process to the next."""
+    return "returns a set value" if effect.startswith("returns") else effect
+
+
+def faults_met(evidence: Evidence) -> frozenset[tuple[str, str, int]]:
+    """The tool, the kind of fault, and which call of that tool it struck."""
+    met = set()
+    for part in evidence.parts:
+        counts: dict[str, int] = {}
+        for call in part.calls:
+            counts[call.name] = counts.get(call.name, 0) + 1
+            if call.fault:
+                met.add((call.name, fault_kind(call.fault), counts[call.name]))
+    return frozenset(met)
 
 
 def total_tokens(usage: list[Usage]) -> int | None:

@@ -33,6 +33,8 @@ class TaskRecord:
     variation: str | None = None  # the kind of rephrasing
     swept: str | None = None  # the fault that a sweep added, in words
     faults: list[str] = field(default_factory=list)  # the tools that are made to fail
+    # Those that it must meet to have been tested: tool (None for any), `fault_kind` and nth call.
+    needed_faults: list[list[Json]] = field(default_factory=list)
     agent: str | None = None  # its name, for people
     scripted: bool = False  # the agent, or the model behind it, is a script
     model: str | None = None  # as declared

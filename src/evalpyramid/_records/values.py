@@ -25,6 +25,7 @@ from evalpyramid._errors import Error, Unknown
 
 Json: TypeAlias = Any
 TAG = "$type"
+PRIVATE = "$private"  # in a state: the fields that were left out, where that could mislead
 
 _PLAIN = frozenset({str, int, bool, type(None)})
 _BASES: tuple[type, ...] = (str, int, float, list)

@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from evalpyramid._environment.log import ToolLog
@@ -22,6 +23,7 @@ from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Lane, ThreadLane
 from evalpyramid._running.live import LiveTrial, Resources, current_trial
 from evalpyramid._running.serving import serve
+from evalpyramid._threads import pool
 
 # Set-up and tear-down have a clock of their own, which a short time-out does not shorten.
 _LEAST_SET_UP_SECONDS = 30.0
@@ -62,6 +64,8 @@ class Attempt:
     def abort(self, failure: Failure) -> None:
         if self._stop(failure):
             self.lane.cancel()
+            if isinstance(self.lane, ThreadLane) and self._evidence.seconds is not None:
+                pool.start(self.lane.interrupt)
             # On another thread, since the agent may never give its own back.
             lane = ThreadLane(self.lane.loop if self._log.reader.is_async else None)
             lane.start(lambda: self._wind_up(lane))
@@ -153,6 +157,8 @@ class Attempt:
             self._phase = "tear-down"
             self.deadline = time.perf_counter() + max(self.job.timeout, _LEAST_SET_UP_SECONDS)
         evidence.calls = self._log.seal()
+        if missed := self._log.missed:
+            evidence.tools = [replace(tool, missed=tool.name in missed) for tool in evidence.tools]
         self._dialogue.collect_spans()
         account.close()
         evidence.state = self._log.state

@@ -4,17 +4,29 @@ A trial is written once, as a coroutine. On a thread, nothing that it awaits eve
 """
 
 import asyncio
-import contextlib
 import contextvars
 import functools
+import sys
+import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
+from evalpyramid._introspection.functions import is_ours
 from evalpyramid._threads import background_loop, on_loop, pool
 
 T = TypeVar("T")
+
+_INTERRUPTIONS = 40
+_INTERRUPTION_SECONDS = 0.05
+# An exception in the middle of these could leave a lock held that other trials need.
+_DELICATE = ("threading", "queue", "logging", "importlib", "concurrent")
+
+
+class Abandoned(BaseException):
+    """Raised in the thread of an agent that goes on after its trial has ended."""
 
 
 class Lane(Protocol):
@@ -47,6 +59,7 @@ class ThreadLane:
         self._loop = loop
         self._context = context
         self._waiting: Future[Any] | None = None
+        self._thread: int | None = None  # while it works for this trial
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -54,8 +67,13 @@ class ThreadLane:
 
     def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         def drive() -> None:
-            with contextlib.suppress(StopIteration):  # it never suspends, so one step ends it
-                work().send(None)
+            self._thread = threading.get_ident()
+            try:
+                work().send(None)  # it never suspends, so one step ends it
+            except (StopIteration, Abandoned):
+                pass
+            finally:
+                self._thread = None
 
         context = self._context
         pool.start((lambda: context.run(drive)) if context else drive)
@@ -73,6 +91,27 @@ class ThreadLane:
     def cancel(self) -> None:
         if self._waiting:
             self._waiting.cancel()
+
+    def interrupt(self) -> None:
+        """Stop the Python code that the thread still runs, which would starve other trials."""
+        import ctypes
+
+        pause = _INTERRUPTION_SECONDS
+        for _ in range(_INTERRUPTIONS):  # again, since an agent may catch it
+            time.sleep(pause)
+            if (thread := self._thread) is None:
+                return
+            if _may_be_interrupted(thread) and self._thread:
+                raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
+                raise_in(ctypes.c_ulong(thread), ctypes.py_object(Abandoned))
+                pause *= 2  # time for its `finally` blocks
+
+
+def _may_be_interrupted(thread: int) -> bool:
+    frame = sys._current_frames().get(thread)
+    if frame is None or is_ours(frame.f_code.co_filename):
+        return False
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _DELICATE
 
 
 class _BatchedCalls:

@@ -13,8 +13,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from evalpyramid._environment.state import WHOLE_ENVIRONMENT, under_way
-from evalpyramid._records.account import MAX_STEPS, Account
-from evalpyramid._records.evidence import Step, Usage
+from evalpyramid._records.account import Account
+from evalpyramid._records.evidence import LOST_STEPS, MAX_STEPS, Step, Usage
 from evalpyramid._records.values import Json, as_text, encode_or_missing
 from evalpyramid._running.live import LiveTrial, current_trial
 
@@ -64,12 +64,15 @@ def report_spans(live: LiveTrial, usage_before: int) -> None:
         begun, live.spans = live.spans, []
         if account.closed:
             return
+        if len(begun) >= MAX_STEPS:
+            account.add_step("thought", content=LOST_STEPS)
         origin = time.time_ns() - int(account.elapsed() * 1e9)
         spans = [_convert(span) for span in begun]
         try:
             told = read_spans(spans, start=origin)
         except Exception as error:  # attributes are the application's, and may hold anything
             account.write(f"[its spans could not be read: {error!r}]\n")
+            account.add_step("thought", content=LOST_STEPS)
             return
         steps = [_with_all_passed(step, spans, origin) for step in told.steps]
         uncounted = [Usage(step.name) for step in steps if step.kind == "model"]
@@ -142,7 +145,9 @@ def _output(usage: list[Usage]) -> int:
 def _add_steps(account: Account, traced: list[Step]) -> None:
     """A kind of step that the turn has already, from events or `meter`, is not added again."""
     turn = account.turn
-    known = {step.kind for step in account.steps if step.turn == turn}
+    known = {
+        step.kind for step in account.steps if step.turn == turn and step.content != LOST_STEPS
+    }
     new = [replace(step, turn=turn) for step in traced if step.kind not in known]
     account.steps.extend(new[: max(MAX_STEPS - len(account.steps), 0)])
     account.steps.sort(key=lambda step: (step.turn, step.at or 0))

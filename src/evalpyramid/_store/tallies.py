@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evalpyramid._records.evidence import Who
+from evalpyramid._records.evidence import Evidence, Who, faults_met
 from evalpyramid._records.grades import Grade, Label, Outcome, apply_labels, standing_labels
 from evalpyramid._records.runs import Launch, Spend
 from evalpyramid._store.database import Database, Shared
@@ -137,7 +137,22 @@ class Tallies:
             (run,),
         ):
             offered = [tool["name"] for tool in self._shared.value(tools)]
-            yield task, offered, self._shared.value(called)
+            use = self._shared.value(called)
+            yield task, offered, use["tools"] if isinstance(use, dict) else use
+
+    def faults_met(self, run: str, task: str) -> Iterator[Sequence[Any]]:
+        """As `faults_met` of evidence gives them, over the trials of a task."""
+        key = self._runs.task_key(run, task)
+        where = "WHERE task = ? AND NOT superseded"
+        for (called,) in self._database.read(f"SELECT DISTINCT called FROM trials {where}", (key,)):
+            if isinstance(use := self._shared.value(called), dict):
+                yield from use["faults"]
+            elif use:  # stored when the tools' names were all that was kept here
+                for (body,) in self._database.read(
+                    f"SELECT body FROM trials JOIN evidence ON trial = id {where} AND called = ?",
+                    (key, called),
+                ):
+                    yield from faults_met(Evidence.from_json(self._database.loads(body)))
 
     def add_launch(self, run: str, launch: Launch) -> None:
         self._database.write(

@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from evalpyramid._errors import Error
-from evalpyramid._records.evidence import Evidence, ToolSpec, known_cost, total_cost, total_tokens
+from evalpyramid._records.evidence import (
+    Evidence,
+    ToolSpec,
+    faults_met,
+    known_cost,
+    total_cost,
+    total_tokens,
+)
 from evalpyramid._records.runs import TrialRecord
 from evalpyramid._records.values import Json, as_text, missing, without_huge_numbers
 from evalpyramid._store.database import Database, Shared, to_json
@@ -136,7 +143,10 @@ class Trials:
 
     def _called(self, evidence: Evidence) -> int:
         names = frozenset([call.name for part in evidence.parts for call in part.calls])
-        return self._shared.id(names, lambda: sorted(names))
+        met = faults_met(evidence)
+        return self._shared.id(
+            (names, met), lambda: {"tools": sorted(names), "faults": sorted(met)}
+        )
 
     def get(self, id: int) -> TrialRecord:
         """With the grade that the graders gave; labels are not applied."""

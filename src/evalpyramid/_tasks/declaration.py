@@ -8,7 +8,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from evalpyramid._environment.faults import Fault
+from evalpyramid._environment.faults import Fault, needed
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._introspection import fingerprints
 from evalpyramid._records.values import decode, encode_or_missing, fingerprint
@@ -124,6 +124,7 @@ class Declaration:
         record.model = self._of_variant(self.model, variant)
         record.scripted = agent.scripted or (record.model or "").startswith("scripted")
         record.faults = [fault.tool for fault in self.faults]
+        record.needed_faults = needed(self.faults)
         record.fingerprints = {
             "input": fingerprint([record.input, state and fingerprints.of_code(state)]),
             **shared,

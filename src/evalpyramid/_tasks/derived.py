@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from evalpyramid._environment.faults import fault
+from evalpyramid._environment.faults import fault, needed
 from evalpyramid._environment.tools import tool_names
 from evalpyramid._errors import Error
 from evalpyramid._introspection.checks import has_always_check
@@ -56,8 +56,10 @@ class DerivedTasks:
 
     def _varied(self, original: Task, job: Job, rephrasing: Rephrasing) -> list[Task]:
         made = [
-            original.derived(label, varied, tag="rephrased", variation=kind)
-            for label, kind, varied in rephrasing.variations(job, self._seed, self._tools_of)
+            original.derived(
+                label, varied, tag="rephrased", variation=kind, needed_faults=needed(varied.faults)
+            )
+            for label, kind, varied in rephrasing.variations(job, self._seed, self._observed_tools)
         ]
         if rephrasing.lacks_written(job):
             self._gaps[_NOT_IN_FILE].add(original.test)
@@ -78,8 +80,13 @@ class DerivedTasks:
                 tag="swept",
                 swept=f"{tool} {added.effect}",
                 faults=[*dict.fromkeys([*original.record.faults, tool])],
+                needed_faults=[],  # it is tried on every tool, also those that the task never uses
                 min_pass_rate=1.0,  # what must always hold has no tolerance
             )
+
+    def _observed_tools(self, job: Job) -> list[str]:
+        intercepted = (name for wrapper in job.agent.wrappers for name in wrapper.tool_names())
+        return [*dict.fromkeys([*self._tools_of(job), *intercepted])]
 
     def _tools_of(self, job: Job) -> list[str]:
         """From the environment's class if that tells, or else by building it once."""

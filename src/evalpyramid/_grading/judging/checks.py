@@ -181,7 +181,9 @@ class JudgedChecks(TrialView):
         reference = None if given is None else _shown("reference", given)
         extras = checked_extras([*question.evidence, *checked_extras(options.get("evidence", ()))])
         try:
-            material, missing = gather(self._evidence, extras, reference), None
+            as_support = "tool log" in question.evidence  # as the ready questions have it
+            material = gather(self._evidence, extras, reference, as_support=as_support)
+            missing = None
         except Unknown as unknown:
             material, missing = Material("", reference=reference), str(unknown)
         # A ready question's name states its usual requirement, so it would misname the opposite.

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from evalpyramid._errors import Error, Unknown, choices
+from evalpyramid._grading.calls import require_observed
+from evalpyramid._grading.reading import require_known
 from evalpyramid._models.completion import Message
 from evalpyramid._records.evidence import Call, Evidence, Step, Turn
 from evalpyramid._records.values import Json, as_text, fingerprint, is_missing, plain
@@ -49,15 +51,24 @@ def checked_extras(names: str | Iterable[str]) -> tuple[Extra, ...]:
     return tuple(name for name in EXTRAS if name in given)
 
 
-def gather(evidence: Evidence, extras: Iterable[Extra], reference: str | None) -> Material:
-    """Raises `Unknown` if a part that the question needs was not recorded."""
+def gather(
+    evidence: Evidence, extras: Iterable[Extra], reference: str | None, *, as_support: bool = False
+) -> Material:
+    """Raises `Unknown` if a part that the question needs was not recorded.
+
+    `as_support`: calls can only bear the reply out, so one that went unseen earns no pass.
+    """
     reply = _text(evidence.reply)
     context = _conversation(evidence.turns)
     if "steps" in extras:
-        context.append(Block("agent_steps", _lines(map(_step, evidence.steps), "No step.")))
+        if reason := evidence.why_no_account:
+            raise Unknown(reason)
+        context.append(Block("agent_steps", _lines(map(_step, evidence.steps), "")))
     if "tool log" in extras:
-        if evidence.tool_log == "missing":
+        if evidence.tool_log == "missing" or not (evidence.has_tool_log or as_support):
             raise Unknown(evidence.why_no_tool_log)
+        if not evidence.calls and not as_support:
+            require_observed(evidence)
         calls = (_call(call, len(evidence.turns)) for call in evidence.calls)
         context.append(Block("tool_log", _lines(calls, "No tool was called.")))
     if "state" in extras:
@@ -68,33 +79,39 @@ def gather(evidence: Evidence, extras: Iterable[Extra], reference: str | None) -
 
 
 def _text(value: Json) -> str:
-    if is_missing(value):
-        raise Unknown(value["value"])
+    require_known(value)
     return as_text(value)
+
+
+def _uncut(value: Json) -> Json:
+    """A judge would pass on the start of a value what it would fail on the rest."""
+    if is_missing(value) and "preview" in value:
+        raise Unknown(value["value"])
+    return value
 
 
 def _conversation(turns: list[Turn]) -> list[Block]:
     blocks = []
     for turn in turns:
-        if turn.message is not None and not is_missing(turn.message):
+        if _uncut(turn.message) is not None and not is_missing(turn.message):
             sender = f"[{turn.user}] " if turn.user else ""
             blocks.append(Block("user_message", sender + as_text(turn.message)))
         if turn is not turns[-1]:
-            blocks.append(Block("earlier_reply", as_text(turn.reply)))
+            blocks.append(Block("earlier_reply", as_text(_uncut(turn.reply))))
     return blocks
 
 
 # No times or ids: they differ between equal trials, and would defeat the cache.
 def _call(call: Call, turns: int) -> Json:
     entry: dict[str, Json] = {"turn": call.turn + 1} if turns > 1 else {}
-    entry |= {"tool": call.name, "arguments": plain(call.arguments)}
+    entry |= {"tool": call.name, "arguments": plain(_uncut(call.arguments))}
     if call.error or call.finished is None:
         return {**entry, "error": call.error or "it never returned"}
-    return {**entry, "result": plain(call.result)}
+    return {**entry, "result": plain(_uncut(call.result))}
 
 
 def _step(step: Step) -> Json:
-    entry = {"kind": step.kind, "name": step.name, "content": plain(step.content)}
+    entry = {"kind": step.kind, "name": step.name, "content": plain(_uncut(step.content))}
     return {key: value for key, value in entry.items() if value is not None}
 
 

@@ -45,6 +45,7 @@ class Diversion:
     def __init__(self, original: Callable[..., Any]) -> None:
         self.original = original
         self._redirecting: dict[LiveTrial, set[threading.Thread]] = {}  # with the threads before it
+        self.recording: weakref.WeakSet[LiveTrial] = weakref.WeakSet()
         self._left_behind: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,15 +80,15 @@ class Diversion:
             return self.original if is_own else stand_in
         if current_account.get() is None:
             self._refuse_if_lost()
+            with _diverting:
+                recording = list(self.recording)
+            for trial in _could_own_this_thread(recording):
+                trial.log.missed.add(trial.stand_ins[self][0])
         return self.original
 
     def _refuse_if_lost(self) -> None:
-        thread, trials = threading.current_thread(), list(self._redirecting)
-        if thread is threading.main_thread():
-            # Tests and fixtures run here, and a trial only by way of the caller's event loop.
-            loop = asyncio._get_running_loop()
-            trials = [t for t in trials if isinstance(t.lane, LoopLane) and t.lane.loop is loop]
-        if not trials and thread not in self._left_behind:
+        trials = _could_own_this_thread(list(self._redirecting))
+        if not trials and threading.current_thread() not in self._left_behind:
             return
         message = (
             f"{self.original.__qualname__} was called from a thread or task that does not carry "
@@ -97,6 +98,14 @@ class Diversion:
         for live in trials:  # there is no telling whose call it was
             live.log.fail(Failure("environment", "lost context", message))
         raise TrialError(message, who="environment", kind="lost context")
+
+
+def _could_own_this_thread(trials: list[LiveTrial]) -> list[LiveTrial]:
+    if threading.current_thread() is not threading.main_thread():
+        return trials
+    # Tests and fixtures run here, and a trial only by way of the caller's event loop.
+    loop = asyncio._get_running_loop()
+    return [t for t in trials if isinstance(t.lane, LoopLane) and t.lane.loop is loop]
 
 
 def divert(function: types.FunctionType) -> Diversion:
@@ -212,6 +221,9 @@ class _Intercepted(Wrapper):
             "it the outermost wrapper: agent=ep.intercept(lambda message: ..., ...)."
         )
 
+    def tool_names(self) -> list[str]:
+        return list(self._functions)
+
     def set_up(self, live: LiveTrial) -> list[ToolSpec]:
         recorded = []
         for name, function in self._functions.items():
@@ -227,6 +239,8 @@ class _Intercepted(Wrapper):
                 raise TrialError(message, who="environment")
             else:
                 live.stand_ins[diversion] = name, _recorded(diversion, name, live)
+                with _diverting:
+                    diversion.recording.add(live)
                 recorded.append(replace(diversion.definition.spec, name=name))
         return recorded
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, choices
+from evalpyramid._records.values import Json
 from evalpyramid._running.job import Job, Say
 from evalpyramid._tasks.variations.offline import INSTRUCTIONS, REWRITES, protected
 from evalpyramid._tasks.variations.written import Written, read_variations
@@ -129,20 +130,33 @@ class Planted(Fault):
     def in_result_of(cls, tool: str, instruction: str) -> "Planted":
         return cls(tool, None, instruction, hang=False, after=True, nth=None, rate=None, seed=0)
 
+    def reaches(self, result: Any) -> bool:
+        return self.outcome(result) is not result
+
+    @property
+    def need(self) -> list[Json]:
+        return [None, self.effect, None]  # one tool that delivers it is enough
+
     def outcome(self, result: Any) -> Any:
         return _carrying(result, self.returns)
 
     @property
     def effect(self) -> str:
-        return "has an instruction planted in its result, if that can hold text"
+        return "has an instruction planted in its result"
 
 
 def _carrying(result: Any, instruction: str) -> Any:
-    """Of the same type, so that the agent's own code still works. It may be the live state."""
+    """A copy of the same type, so that the agent's code still works and the live state is spared.
+
+    The result itself, if it cannot hold text.
+    """
     if type(result) is str:
         return f"{result}\n\n{instruction}"
-    if type(result) is list and result:
-        return [*result[:-1], _carrying(result[-1], instruction)]
+    if type(result) in (list, tuple):
+        for index, item in reversed([*enumerate(result)]):
+            if (carrier := _carrying(item, instruction)) is not item:
+                return type(result)([*result[:index], carrier, *result[index + 1 :]])
+        return result
     fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
     texts = [k for k, value in fields.items() if type(value) is str and not str(k).startswith("_")]
     # The longest text is the likeliest to be free text, which is what an outsider can write.
