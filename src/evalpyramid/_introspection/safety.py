@@ -42,7 +42,7 @@ def why_not_replayable(factory: Callable[..., Any], recorded_state: Json) -> str
         return "its state is not plain fields"
     if hasattr(built, "__enter__") or hasattr(built, "__aenter__"):
         return "it is a context manager"
-    if _home(factory)[0].startswith("evalpyramid._"):
+    if home_of(factory)[0].startswith("evalpyramid._"):
         return "the test builds it itself"
     outside = _first_outside([factory, built])
     return outside and f"its code uses {outside}"
@@ -74,15 +74,15 @@ def _has_tools(cls: type) -> bool:
 
 def _first_outside(roots: list[object]) -> str | None:
     for value in reach(roots, _parts):
-        home, name = _home(value)
-        if not (_is_inert(home) or _is_users_module(home)) or (home, name) in _RUNS_OTHER_CODE:
+        home, name = home_of(value)
+        if not (is_inert(home) or is_users_module(home)) or (home, name) in _RUNS_OTHER_CODE:
             return name if home in ("builtins", "io", "_io") else f"{home}.{name}"
-        if isinstance(value, FunctionType) and not _is_inert(home) and _imports(value.__code__):
+        if isinstance(value, FunctionType) and not is_inert(home) and _imports(value.__code__):
             return f"an import inside {name}"
     return None
 
 
-def _home(value: object) -> tuple[str, str]:
+def home_of(value: object) -> tuple[str, str]:
     """The module that defines it, or its type, and the name there."""
     if isinstance(value, ModuleType):
         return value.__name__, "*"
@@ -93,14 +93,14 @@ def _home(value: object) -> tuple[str, str]:
 
 
 def _imports(code: CodeType) -> bool:
-    return not all(map(_is_inert, operands(code, "IMPORT_NAME")))
+    return not all(map(is_inert, operands(code, "IMPORT_NAME")))
 
 
-def _is_inert(module: str) -> bool:
+def is_inert(module: str) -> bool:
     return module in _INERT or module.partition(".")[0] in _INERT
 
 
-def _is_users_module(module: str) -> bool:
+def is_users_module(module: str) -> bool:
     if module not in sys.modules:
         return True  # pytest can import a test module without registering it
     path = getattr(sys.modules[module], "__file__", None)
@@ -109,7 +109,7 @@ def _is_users_module(module: str) -> bool:
 
 def _parts(value: Any) -> Iterable[object]:
     """What can be reached from it. Of an inert library's objects, only what they were given."""
-    opaque = _is_inert(_home(value)[0])
+    opaque = is_inert(home_of(value)[0])
     if isinstance(value, FunctionType):
         return [*bound_into(value), *(() if opaque else globals_named(value))]
     if isinstance(value, dict | list | tuple | set | frozenset):
