@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from evalpyramid._engine.modes import Mode
 from evalpyramid._records.runs import Grading, Problem, Skip
@@ -18,7 +17,6 @@ class Selection:
     partial: str | None  # how they fall short of the suite, in words
     paths: Sequence[str]  # where tasks were looked for, from the root; empty for everywhere
     left_out: Sequence[str]  # the items of tasks that were found there, and deselected
-    declared_files: Collection[Path]  # what tasks name in `depends_on`, or take their cases from
 
 
 @dataclass(frozen=True)

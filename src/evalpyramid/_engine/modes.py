@@ -1,14 +1,16 @@
 """How a run gets its evidence. Nothing outside this file asks which way that is."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from evalpyramid._engine.inputs import Inputs
 from evalpyramid._engine.project import git_state
-from evalpyramid._engine.reuse import link_unchanged
+from evalpyramid._engine.reuse import Earlier, Today, differing, link_unchanged, listed
 from evalpyramid._errors import Error
 from evalpyramid._records.describe import counted, shorten
+from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
 from evalpyramid._records.runs import Grading, Launch, Policy, Problem, RunRecord, TaskRecord
 from evalpyramid._settings import Settings
 from evalpyramid._store.runs import now
@@ -27,6 +29,7 @@ class Work:
     stored: int | None = None  # the id of a trial of this run
     borrowed: int | None = None  # the id of another run's trial, to be copied into this one
     launch: Launch | None = None
+    grade: Grade | None = None  # where its body cannot be believed without its agent
 
     @property
     def needs_agent(self) -> bool:
@@ -39,7 +42,8 @@ class Mode:
     continued: RunRecord | None = None  # the stored run that this one goes on with
     calls_agents = True
 
-    def __init__(self, settings: Settings, open_store: Callable[[], Store]) -> None:
+    def __init__(self, settings: Settings, open_store: Callable[[], Store], today: Today) -> None:
+        self._today = today
         self._settings = settings
         self._open_store = open_store
 
@@ -54,21 +58,23 @@ class Mode:
         return None
 
     def link(
-        self,
-        run: RunRecord,
-        tasks: Sequence[Task],
-        policy: Policy,
-        files: dict[str, str] | None,
-        declared_files: Collection[Path],
-    ) -> str | None:
-        """Give a new run's tasks the sources of evidence that they may use, or say why not."""
-        return None
+        self, run: str, tasks: Sequence[Task], policy: Policy
+    ) -> tuple[list[Inputs], list[str]]:
+        """Give a new run's tasks their sources of evidence. Gives those runs' inputs, and notes."""
+        return [], []
 
     def work(self, task: Task, number: int, entry: Entry | None) -> Work | None:
         """What is left to do for one trial, of which the store has `entry`."""
         if entry is None:
-            return Work(task, number)
+            return self._afresh(task, number)
         return None if entry.grade else Work(task, number, stored=entry.id)
+
+    def _afresh(self, task: Task, number: int) -> Work:
+        return Work(task, number)
+
+    def needs(self, task: Task, number: int) -> bool:
+        """Before the run is open: whether this trial of an ordinary test is to be taken up."""
+        return True
 
     def clears(self, problem: Problem) -> bool:
         """Whether a failure of an earlier sitting no longer stands if its test or file passes."""
@@ -87,26 +93,19 @@ class Mode:
                 have.add(entry.number)
                 yield Work(task, entry.number, borrowed=entry.id)
         if task.job:
-            yield from (Work(task, n) for n in range(1, task.record.trials + 1) if n not in have)
+            numbers = range(1, task.record.trials + 1)
+            yield from (self._afresh(task, number) for number in numbers if number not in have)
 
 
 class Reused(Mode):
     """`--eval-changed`: a task that nothing has touched takes its trials from an earlier run."""
 
     def link(
-        self,
-        run: RunRecord,
-        tasks: Sequence[Task],
-        policy: Policy,
-        files: dict[str, str] | None,
-        declared_files: Collection[Path],
-    ) -> str | None:
+        self, run: str, tasks: Sequence[Task], policy: Policy
+    ) -> tuple[list[Inputs], list[str]]:
         if policy.confidence is not None:
-            return "Nothing was reused: a gate at a stated confidence needs new trials."
-        root = Path(run.root or "")
-        named = [p.relative_to(root).as_posix() for p in declared_files if p.is_relative_to(root)]
-        ignored = [*named, *self._settings.ignore_changes]
-        return link_unchanged(self._open_store(), run.id, tasks, files, ignored)
+            return [], ["Nothing was reused: a gate at a stated confidence needs new trials."]
+        return link_unchanged(self._open_store(), run, tasks, self._today)
 
 
 class Resumed(Mode):
@@ -115,9 +114,15 @@ class Resumed(Mode):
     continued: RunRecord
     doing = "resuming"
 
-    def __init__(self, settings: Settings, open_store: Callable[[], Store], run: RunRecord) -> None:
-        super().__init__(settings, open_store)
+    def __init__(
+        self, settings: Settings, open_store: Callable[[], Store], today: Today, run: RunRecord
+    ) -> None:
+        super().__init__(settings, open_store, today)
         self.continued = run
+
+    @cached_property
+    def _earlier(self) -> Earlier:
+        return Earlier(self._open_store(), self.continued, self._today)
 
     def reopen(self, last: Grading, policy: Policy, root: Path) -> None:
         reopened = replace(last, policy=policy, finished=False, stopped=None)
@@ -125,15 +130,23 @@ class Resumed(Mode):
 
     def adopt(self, tasks: Sequence[Task]) -> list[str]:
         """Fit today's tasks to the stored ones, and add the new. Gives notes on what differs."""
-        runs, moved, new = self._open_store().runs, set[str](), []
-        for task in tasks:
-            today, then = task.record, self.stored.get(runs.stored_id(task.record.id))
+        store, run, earlier = self._open_store(), self.continued.id, self._earlier
+        runs, moved, new = store.runs, set[str](), []
+        selected = {runs.stored_id(task.record.id): task for task in tasks}
+        changed = {
+            id: names
+            for id, then in earlier.records.items()
+            if (names := earlier.changed_for(then, selected.get(id)))
+        }
+        for id, task in selected.items():
+            today, then = task.record, earlier.records.get(id)
             if then is None:
                 new.append(today.name)
                 continue
-            names = today.fingerprints.keys() | then.fingerprints.keys()
-            changed = {n for n in names if today.fingerprints.get(n) != then.fingerprints.get(n)}
-            moved |= self._worth_noting(today.id, changed)
+            moved |= self._worth_noting(today.id, differing(then, today))
+            fingerprints = then.fingerprints | {"checks": today.fingerprints.get("checks", "")}
+            if id in changed and self.calls_agents:
+                then, fingerprints = replace(today, trials=then.trials), today.fingerprints
             # How the evidence came about stays as it was; what is asked of it is today's.
             task.record = replace(
                 then,
@@ -143,7 +156,7 @@ class Resumed(Mode):
                 scope=today.scope,
                 tags=today.tags,
                 min_pass_rate=today.min_pass_rate,
-                fingerprints=then.fingerprints | {"checks": today.fingerprints.get("checks", "")},
+                fingerprints=fingerprints,
             )
         added = shorten(", ".join(new), 200)
         if new and self.continued.sequential:
@@ -151,12 +164,57 @@ class Resumed(Mode):
                 f"Run {self.continued.id} drew its trials without {added}, so it cannot decide on "
                 "the suite as it is now. Start a new run."
             )
-        runs.save_tasks(self.continued.id, (task.record for task in tasks))
-        changes = ", ".join(sorted(moved))
+        again = self._face_changes(changed, tasks)
+        runs.save_tasks(run, (task.record for task in tasks))
+        store.first_files.put(run, earlier.first_files, run=run)
+        store.project_files.put(run, self._today.files, run=run)
+        causes = _causes(changed) if self.calls_agents else []
+        changes = listed([*causes, *sorted(moved - {*causes})])
+        redone = (
+            f" So {counted(again, 'trial')} had to be run again. Failures stay." if again else ""
+        )
         return [
-            *([f"Changed since the stored trials were run: {changes}."] if moved else []),
+            *([f"Changed since the stored trials were run: {changes}.{redone}"] if changes else []),
             *([f"New since the run began, and added to it: {added}."] if new else []),
         ]
+
+    def _face_changes(self, changed: dict[str, list[str]], tasks: Sequence[Task]) -> int:
+        """Yesterday's agent earns today's no pass. Gives how many trials are set aside."""
+        store, run, earlier = self._open_store(), self.continued.id, self._earlier
+        entries = [entry for task in changed for entry in store.tallies.entries(run, task)]
+        if entries and self.continued.sequential:
+            raise Error(
+                f"Run {run} drew its trials before a change to {listed(_causes(changed))}, so they "
+                "cannot decide on the agent as it is now. Put it back, or start a new run."
+            )
+        stale = [entry.id for entry in entries if _may_pass(entry)]
+        store.trials.supersede(stale)
+        if changed or earlier.inputs is None:
+            inputs = self._today.inputs.carried_over(earlier.inputs or Inputs(0))
+            inputs.outdated = earlier.inputs.outdated if earlier.inputs else []
+            if len(stale) < len(entries):
+                inputs.outdated = sorted({*inputs.outdated, *_causes(changed)})
+            if earlier.inputs is None:
+                inputs.doubts.append(f"what run {run} first depended on is not known")
+            store.inputs.put(run, vars(inputs), run=run)
+        stamps = {**earlier.stamps}
+        for id, (job, checks) in self._today.stamps(tasks).items():
+            same = stamps.get(id, [job, checks])[1] == checks
+            stamps[id] = [job, checks if same else ""]  # or its trials met different checks
+        store.stamps.put(run, stamps, run=run)
+        grading = store.runs.grading(run)
+        store.runs.save_grading(run, replace(grading, outdated=[]))
+        return len(stale)
+
+    def needs(self, task: Task, number: int) -> bool:
+        store, records = self._open_store(), self._earlier.records
+        changed = self._earlier.changed_for(records[store.runs.stored_id(task.record.id)], task)
+        entry = next(store.tallies.entries(self.continued.id, task.record.id, number), None)
+        return bool(self.work(task, number, entry) or (changed and entry and _may_pass(entry)))
+
+    def _afresh(self, task: Task, number: int) -> Work:
+        trials = self._open_store().trials
+        return Work(task, number, trials.next_attempt(self.continued.id, task.record.id, number))
 
     def _worth_noting(self, task: str, changed: set[str]) -> set[str]:
         if "input" in changed:
@@ -167,16 +225,15 @@ class Resumed(Mode):
         return changed
 
     def work(self, task: Task, number: int, entry: Entry | None) -> Work | None:
-        if (
-            entry
-            and entry.grade
-            and entry.grade.erred == "provider"
-            and self._settings.retry_errors
-        ):
-            if entry.run_erred and (task.job or task.is_ordinary):
-                return Work(task, number, entry.attempt + 1)
-            return Work(task, number, stored=entry.id)
-        return super().work(task, number, entry)
+        if entry is None:
+            return self._afresh(task, number)
+        if entry.grade and not (entry.grade.erred == "provider" and self._settings.retry_errors):
+            return None
+        if entry.run_erred:
+            again = bool(entry.grade) and bool(task.job or task.is_ordinary)
+        else:
+            again = self._today.beside_the_trial(task) is not None
+        return self._afresh(task, number) if again else Work(task, number, stored=entry.id)
 
     def clears(self, problem: Problem) -> bool:
         """A failure is never rerun away, unless it kept the agent from running at all."""
@@ -205,32 +262,75 @@ class Regraded(Resumed):
         notes, number = super().adopt(tasks), store.runs.grading(run).number
         for task in tasks:
             store.grades.retire(store.runs.task_key(run, task.record.id), before=number)
+        for task in tasks:
+            if beside := self._today.beside_the_trial(task):
+                notes.append(
+                    f"{task.test.__name__} reads {beside}, beside the trial, so it cannot be "
+                    "graded again. Its grades stay, or are unknown if its code has changed."
+                )
         if left := len(self.stored) - len(tasks):
             notes.append(f"Not selected, so not re-graded: {counted(left, 'task')}.")
         return notes
+
+    def _face_changes(self, changed: dict[str, list[str]], tasks: Sequence[Task]) -> int:
+        store, run, earlier = self._open_store(), self.continued.id, self._earlier
+        grading, inputs = store.runs.grading(run), earlier.inputs
+        causes = [*_causes(changed), *(inputs.outdated if inputs else ())]
+        store.runs.save_grading(run, replace(grading, outdated=[*dict.fromkeys(causes)]))
+        store.stamps.put(run, earlier.stamps, run=run)  # the records are to have today's checks
+        return 0
 
     def _worth_noting(self, task: str, changed: set[str]) -> set[str]:
         return changed & {"input"}
 
     def work(self, task: Task, number: int, entry: Entry | None) -> Work | None:
-        return Work(task, number, stored=entry.id) if entry else None
+        if entry is None:
+            return None
+        beside = None if entry.run_erred else self._today.beside_the_trial(task)
+        grade = self._without_its_agent(task, entry, beside) if beside else None
+        return Work(task, number, stored=entry.id, grade=grade)
+
+    def _without_its_agent(self, task: Task, entry: Entry, beside: str) -> Grade:
+        """The grade that it had beside its agent, while the checks are surely the same."""
+        store, earlier = self._open_store(), self._earlier
+        then = earlier.records[store.runs.stored_id(task.record.id)]
+        same = earlier.has_same_checks(then, task) and not earlier.changed_for(then, task)
+        if same and (first := store.grades.first(entry.id)):
+            return first
+        why = (
+            f"unknown: the test reads {beside}, which is not in the stored evidence, so only a run "
+            "of its agent can grade it now. Start a new run, or assert on the trial alone."
+        )
+        return decide_outcome([CheckResult(BODY_CHECK, "unknown", erred="grader", message=why)])
 
     def clears(self, problem: Problem) -> bool:
         """It takes today's word for all but what the agent may have caused, which it cannot see."""
         return problem.kind != "trial"
 
 
-def choose_mode(settings: Settings, open_store: Callable[[], Store], shared: str | None) -> Mode:
+def _may_pass(entry: Entry) -> bool:
+    """It has passed, or its evidence may yet."""
+    unjudged = entry.grade and entry.grade.erred == "provider"
+    return not entry.run_erred and (entry.outcome in ("passed", "pending") or bool(unjudged))
+
+
+def _causes(changed: dict[str, list[str]]) -> list[str]:
+    return [*dict.fromkeys(name for names in changed.values() for name in names)]
+
+
+def choose_mode(
+    settings: Settings, open_store: Callable[[], Store], today: Today, shared: str | None
+) -> Mode:
     """`shared` is the id of the run, where another process has chosen it."""
     if settings.regrade and (settings.resume or settings.retry_errors):
         raise Error("--eval-regrade calls no agent, so it cannot also resume. Do one at a time.")
     reference = settings.regrade or settings.resume or ("latest" if settings.retry_errors else None)
     if reference is None:
-        return (Reused if settings.changed else Mode)(settings, open_store)
+        return (Reused if settings.changed else Mode)(settings, open_store, today)
     run = open_store().runs.get(shared or reference)
     if run.origin == "import":
         raise Error(
             f"Run {run.id} was imported, so it has no tests to go on with. To grade its "
             f"trials, write a task with recorded={run.name or run.id!r}."
         )
-    return (Regraded if settings.regrade else Resumed)(settings, open_store, run)
+    return (Regraded if settings.regrade else Resumed)(settings, open_store, today, run)

@@ -2,13 +2,14 @@
 
 import fnmatch
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from evalpyramid._introspection.fingerprints import file_fingerprint, is_test_module
 
-_MOST_WALKED_FILES = 5_000
+MOST_WALKED_FILES = 5_000
 _NEVER_INPUTS = (
     "*.pyc",
     "*.log",
@@ -17,6 +18,13 @@ _NEVER_INPUTS = (
     "*.egg-info/*",
     ".coverage*",
 )
+# How each kind of file that we write begins: a baseline, a report, a summary and a JUnit file.
+_OUR_BEGINNING = re.compile(
+    rb'\s*(\{\s*"kind": "evalpyramid |<!doctype html>.*evalpyramid</title>|## \S+ evalpyramid: '
+    rb'|\{\s*"run": \{\s*"id": "\d{8}-|<\?xml[^>]*><testsuites[^>]*><testsuite name="pytest)',
+    re.DOTALL,
+)
+_OUR_EXPORT = re.compile(rb'\{"task": .*, "evalpyramid": \d+, "run": \{')
 _NOT_WALKED = frozenset({"__pycache__", "node_modules", "site-packages"})
 
 
@@ -56,9 +64,9 @@ def project_files(root: Path) -> dict[str, str] | None:
         names = [*filter(None, changed.split("\0")), *filter(is_test_module, files), ".env"]
     else:
         names = []
-        for name in _walk(root):
+        for name in walk(root):
             names.append(name)
-            if len(names) > _MOST_WALKED_FILES:
+            if len(names) > MOST_WALKED_FILES:
                 return None
     for name in names:
         if found := file_fingerprint(root / name):
@@ -68,8 +76,8 @@ def project_files(root: Path) -> dict[str, str] | None:
     return files
 
 
-def _walk(root: Path) -> Iterator[str]:
-    for folder, folders, names in os.walk(root):
+def walk(root: Path, *, links: bool = False) -> Iterator[str]:
+    for folder, folders, names in os.walk(root, followlinks=links):
         folders[:] = [
             name
             for name in folders
@@ -77,6 +85,19 @@ def _walk(root: Path) -> Iterator[str]:
             if not Path(folder, name, "pyvenv.cfg").exists()
         ]
         yield from (Path(folder, name).relative_to(root).as_posix() for name in names)
+
+
+def is_our_output(path: Path) -> bool:
+    """By its content, since the user names it."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            head = file.read(4096)
+            head += file.readline() if head.startswith(b'{"task": ') else b""
+    except OSError:
+        return False
+    return bool(_OUR_BEGINNING.match(head) or _OUR_EXPORT.match(head))
 
 
 def changed_files(before: dict[str, str], now: dict[str, str], ignored: Iterable[str]) -> list[str]:

@@ -1,53 +1,173 @@
-"""`--eval-changed`: finding earlier trials that nothing has made stale."""
+"""Whether stored trials still hold: for `--eval-changed`, for a resume and for a re-grade."""
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
 
-from evalpyramid._engine.project import changed_files
+from evalpyramid._engine.inputs import Changes, InputLog, Inputs, stored_inputs
+from evalpyramid._engine.project import changed_files, is_our_output, project_files
+from evalpyramid._introspection.reading import Bodies
 from evalpyramid._records.describe import counted, shorten
-from evalpyramid._records.runs import TaskRecord
+from evalpyramid._records.runs import RunRecord, TaskRecord
 from evalpyramid._store.store import Store
 from evalpyramid._tasks.task import Source, Task
 
-_RUNS_SEARCHED = 20
+
+class Today:
+    """The project as this process finds it."""
+
+    def __init__(self, root: Path, inputs: InputLog, ignored: Sequence[str]) -> None:
+        self.root = root
+        self.inputs = inputs
+        self.ignored = ignored
+        self.declared_files: Collection[Path] = ()  # in `depends_on`, or files of cases
+        self._bodies = Bodies()
+        self._beside: dict[str, str | None] = {}
+
+    @cached_property
+    def files(self) -> dict[str, str] | None:
+        return project_files(self.root)
+
+    def beside_the_trial(self, task: Task) -> str | None:
+        """What its body reads that is no evidence, and that only a running agent would change."""
+        id, job = task.record.id, task.job
+        if id not in self._beside and (job or task.is_ordinary):
+            given = {**task.constants, "trial": None} if job else task.constants
+            self._beside[id] = self._bodies.beside_the_trial(
+                task.test, given, [*task.case.values()], job and job.env
+            )
+        return self._beside.get(id)
+
+    def stamps(self, tasks: Sequence[Task]) -> dict[str, list[str]]:
+        """Of each task's job and checks, to be kept as they were when its agent ran."""
+        return {
+            task.record.id: [self.inputs.of_job(task), task.record.fingerprints.get("checks", "")]
+            for task in tasks
+        }
 
 
-def _inputs(task: TaskRecord) -> dict[str, str]:
-    """Checks may change freely, since reused evidence is graded again."""
-    return {name: value for name, value in task.fingerprints.items() if name != "checks"}
+class Earlier:
+    """A stored run, set against today."""
+
+    def __init__(self, store: Store, run: RunRecord, today: Today) -> None:
+        self.run = run
+        self._store = store
+        self._today = today
+        with store.transaction(writes=False):  # a worker may be bringing it up to date
+            self.records = {task.id: task for task in store.runs.tasks(run.id)}
+            self.inputs = stored_inputs(store, run.id)
+            self.stamps: dict[str, list[str]] = {
+                id: ["", task.fingerprints.get("checks", "")] for id, task in self.records.items()
+            } | (store.stamps.get(run.id) or {})
+            self._last_files = store.project_files.get(run.id)
+            self.first_files = store.first_files.get(run.id) or self._last_files
+
+    @cached_property
+    def _changes(self) -> Changes:
+        today = self._today
+        inputs = self.inputs or Inputs(datetime.fromisoformat(self.run.created).timestamp())
+        return today.inputs.changes(inputs, self.first_files or {}, today.declared_files)
+
+    def changed_for(self, then: TaskRecord, task: Task | None) -> list[str]:
+        """What the stored trials of a task depended on, and is different today."""
+        if "input" in then.fingerprints and "agent" not in then.fingerprints:
+            return []  # recorded trials, which no agent of this project made
+        names_files = bool(task and task.names_files)
+        changed = self._changes.affecting(then.id, then.agent, names_files=names_files)
+        if task is None:
+            return changed
+        # The limits are part of "environment", and a resume may well be given others.
+        own = differing(then, task.record) - {"checks", "environment"}
+        if (
+            self.stamps[then.id][0] not in ("", self._today.inputs.of_job(task))
+            and "agent" not in own
+        ):
+            own.add("what the agent or its environment is built from")
+        return [*changed, *sorted(own)]
+
+    def has_same_checks(self, then: TaskRecord, task: Task) -> bool:
+        """As when its agent ran."""
+        return self.stamps[then.id][1] == task.record.fingerprints.get("checks")
+
+    @cached_property
+    def why_not_reusable(self) -> str | None:
+        today, root, run = self._today, self._today.root, self.run
+        if run.sequential:
+            return f"the newest run, {run.id}, drew its trials at random"
+        if self.inputs is None or self.first_files is None or today.files is None:
+            return f"what the newest run, {run.id}, depended on is not known"
+        if self.inputs.doubts or self.inputs.outdated:
+            return next(iter(self.inputs.doubts), f"the agent was edited during run {run.id}")
+        problems = self._store.runs.grading(run.id).problems
+        if failed := [problem.node for problem in problems if problem.kind != "set-up"]:
+            return f"{failed[0]} failed in run {run.id}, and an agent may have caused that"
+        named = [p for p in (*today.declared_files, self._store.folder) if p.is_relative_to(root)]
+        ignored = [*(path.relative_to(root).as_posix() for path in named), *today.ignored]
+        if self._store.folder in named and self._store.folder != root:
+            ignored.append(f"{self._store.folder.relative_to(root).as_posix()}/*")
+        changed = sorted(
+            {
+                name
+                for files in (self.first_files, self._last_files or {})
+                for name in changed_files(files, today.files, ignored)
+                if not is_our_output(root / name)
+            }
+        )
+        if not changed:
+            return None
+        return (
+            f"no task names {listed(changed)} in depends_on, so the change to "
+            f"{counted(len(changed), 'file')} may affect any"
+        )
+
+
+def differing(then: TaskRecord, today: TaskRecord) -> set[str]:
+    names = today.fingerprints.keys() | then.fingerprints.keys()
+    return {name for name in names if today.fingerprints.get(name) != then.fingerprints.get(name)}
+
+
+def listed(names: Collection[str]) -> str:
+    return shorten(", ".join(names), 200)
 
 
 def link_unchanged(
-    store: Store,
-    run: str,
-    tasks: Sequence[Task],
-    files: dict[str, str] | None,
-    declared: Collection[str],
-) -> str | None:
-    """Give each unchanged task the newest run of it as its source. Says why, if none could be.
+    store: Store, run: str, tasks: Sequence[Task], today: Today
+) -> tuple[list[Inputs], list[str]]:
+    """Give each unchanged task its newest run as its source. No older one is ever looked at.
 
-    `declared` are the files, or patterns, whose changes only matter to tasks that name them.
+    Gives the inputs of the runs that were linked, and notes on the tasks that were not.
     """
-    if files is None:
-        return "Every task was run: outside git, a project this large is not searched for changes."
-    wanted = {task.record.id: task for task in tasks if task.job}
-    why = None
-    for earlier in store.runs.all(limit=_RUNS_SEARCHED):
-        before = store.project_files.get(earlier.id)
-        if earlier.id == run or before is None or earlier.sequential or not wanted:
+    if today.files is None:
+        why = "Every task was run: outside git, a project this large is not searched for changes."
+        return [], [why]
+    wanted = {store.runs.stored_id(task.record.id): task for task in tasks if task.job}
+    runs: dict[str, Earlier] = {}
+    linked: dict[str, Inputs] = {}
+    refused: dict[str, int] = {}
+    for id, newest in store.runs.newest_with_trials([*wanted], besides=run).items():
+        if newest not in runs:
+            runs[newest] = Earlier(store, store.runs.get(newest), today)
+        task, earlier = wanted[id], runs[newest]
+        then = earlier.records[id]
+        if reason := earlier.why_not_reusable:
+            pass
+        elif differing(then, task.record) - {"checks"}:
             continue
-        if changed := changed_files(before, files, declared):
-            why = why or (
-                f"Every task was run: no task names {shorten(', '.join(changed), 120)} in "
-                f"depends_on, so the change to {counted(len(changed), 'file')} may affect any."
-            )
-            continue
-        for record in store.runs.tasks(earlier.id):
-            task = wanted.get(record.id)
-            if task is None or _inputs(record) != _inputs(task.record):
-                continue
-            if next(store.tallies.entries(earlier.id, record.id), None):
-                task.source = Source(earlier.id, record.id, reused=True)
-                # Taking only some of them could leave a failure behind.
-                task.record.trials = max(task.record.trials, record.trials)
-                del wanted[record.id]
-    return None if any(task.source and task.source.reused for task in tasks) else why
+        elif changed := earlier.changed_for(then, task):
+            reason = f"{listed(changed)} changed"
+        elif beside := today.beside_the_trial(task):
+            reason = f"the checks of {task.test.__name__} read {beside}, beside the trial"
+        elif earlier.inputs:
+            task.source, linked[newest] = Source(newest, id, reused=True), earlier.inputs
+            # Taking only some of them could leave a failure behind.
+            task.record.trials = max(task.record.trials, then.trials)
+        if reason:
+            refused[reason] = refused.get(reason, 0) + 1
+    notes = [
+        f"Every task was run: {why}."
+        if count == len(wanted)
+        else f"{counted(count, 'task')} could not be reused: {why}."
+        for why, count in refused.items()
+    ]
+    return [*linked.values()], notes[:3]

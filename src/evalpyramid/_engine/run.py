@@ -11,9 +11,11 @@ from typing import Any, Protocol
 from evalpyramid._engine.accounting import Selection, Sitting, account
 from evalpyramid._engine.budget import Budget, estimate
 from evalpyramid._engine.inline import InlineTrial
-from evalpyramid._engine.modes import Resumed, Work, choose_mode
+from evalpyramid._engine.inputs import InputLog
+from evalpyramid._engine.modes import Mode, Resumed, Work, choose_mode
 from evalpyramid._engine.plan import Plan
-from evalpyramid._engine.project import git_state, project_files
+from evalpyramid._engine.project import git_state
+from evalpyramid._engine.reuse import Today
 from evalpyramid._engine.scheduler import Scheduler
 from evalpyramid._environment.faults import needed
 from evalpyramid._errors import Error, NoStore, StopRun
@@ -22,6 +24,7 @@ from evalpyramid._gate.lookup import load_baseline
 from evalpyramid._gate.results import TaskFigures, read_task
 from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._grading.checklist import SoftFailures
+from evalpyramid._introspection.watching import Watch
 from evalpyramid._records.describe import counted, percent
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import CheckResult, Grade, Outcome, decide_outcome
@@ -70,11 +73,14 @@ class Run:
     Under xdist each worker has one and closes it, and the controller's finishes the run.
     """
 
-    def __init__(self, invocation: Invocation, display: Display, id: str | None = None) -> None:
+    def __init__(
+        self, invocation: Invocation, display: Display, watch: Watch, id: str | None = None
+    ) -> None:
         self.invocation = invocation
         self.failure: str | None = None  # why no task can be run
         self.errors: dict[str, BaseException] = {}  # by task: the first, for a debugger
         self._display = display
+        self._watch = watch
         self._store: Store | None = None
         self._plan: Plan | None = None
         self._scheduler: Scheduler | None = None
@@ -88,17 +94,24 @@ class Run:
 
         self._profile = invocation.options.get("profile")
         self.settings = self._load_settings()
-        self.mode = choose_mode(self.settings, self.open_store, invocation.shared_run)
+        self.mode = self._choose_mode(invocation.shared_run)
         if (continued := self.mode.continued) and continued.profile and not self._profile:
             self._profile = continued.profile
             self.settings = self._load_settings()
-            self.mode = choose_mode(self.settings, self.open_store, continued.id)
+            self.mode = self._choose_mode(continued.id)
         self.id = continued.id if continued else invocation.shared_run or id or new_run_id()
         self._budget = Budget(self.settings.budget, processes=invocation.processes)
 
     def _load_settings(self) -> Settings:
         given = {k: value for k, value in self.invocation.options.items() if k != "profile"}
         return load_settings(self.invocation.root, profile=self._profile, overrides=given)
+
+    def _choose_mode(self, shared: str | None) -> Mode:
+        root, ignored = self.invocation.root, self.settings.ignore_changes
+        self.today = Today(root, InputLog(root, self._watch, ignored), ignored)
+        if self.settings.cluster:
+            self.today.inputs.runs_elsewhere()
+        return choose_mode(self.settings, self.open_store, self.today, shared)
 
     def open_store(self, *, create: bool = False) -> Store:
         if self._store is None:
@@ -202,13 +215,21 @@ class Run:
             partial=selection.partial,
             seed=random.SystemRandom().getrandbits(32) if seed is None else seed,
         )
-        files = project_files(invocation.root)
-        self.note(self.mode.link(record, plan.tasks, plan.policy, files, selection.declared_files))
+        today = self.today
+        files, stamps = today.files, today.stamps(plan.tasks)
+        sources, notes = self.mode.link(self.id, plan.tasks, plan.policy)
+        for note in notes:
+            self.note(note)
+        used = today.inputs.now()
+        for source in sources:
+            used.add(today.inputs.carried_over(source))
         with store.transaction():
             if store.runs.add(record):  # unless another worker was first
                 store.runs.add_grading(self.id, Grading(now(), plan.policy, commit))
                 store.runs.save_tasks(self.id, plan.records)
                 store.project_files.put(self.id, files, run=self.id)
+                store.inputs.put(self.id, vars(used), run=self.id)
+                store.stamps.put(self.id, stamps, run=self.id)
                 chosen = {"paths": selection.paths, "left_out": selection.left_out}
                 store.selections.put(self.id, chosen, run=self.id)
                 if plan.policy.baseline:
@@ -348,6 +369,7 @@ class Run:
         """Store and grade a trial whose test has ended. None if the run stopped first."""
         trials, work = self.open_store().trials, self.work_for(task, number)
         if work and work.needs_agent:
+            self.storing()
             trials.add(
                 self.id, TrialRecord(task.record.id, number, inline.evidence, None, work.attempt)
             )
@@ -355,7 +377,7 @@ class Run:
         if trial is None or (trial.grade and trial.grade.erred != "provider"):
             return trial.grade if trial else None  # rerunning a failure never replaces it
         self._inline_grade = None
-        self.start(()).grade(Work(task, number), trial, inline.checklist)
+        self.start(()).grade(work or Work(task, number), trial, inline.checklist)
         self._work_until(lambda: self._inline_grade is not None)
         return self._inline_grade
 
@@ -368,6 +390,10 @@ class Run:
             store.grades.add_all(
                 store.runs.grading(self.id).number, {trial.id: decide_outcome(checks)}
             )
+
+    def storing(self, *, last: bool = False) -> None:
+        if self.mode.calls_agents:
+            self.today.inputs.save(self.open_store(), self.id, last=last)
 
     def graded(self, work: Work, grade: Grade) -> None:
         self._passes[work.task.record.id] += grade.outcome == "passed"
@@ -408,6 +434,7 @@ class Run:
         try:
             if self._scheduler:
                 self._scheduler.close()
+                self.storing(last=True)
         finally:
             while watchdog.warnings:
                 self.note(watchdog.warnings.popleft())

@@ -40,6 +40,9 @@ _UNMETERED = (
 class Owner(Protocol):
     """The run, as its scheduler reports to it."""
 
+    def storing(self) -> None:
+        """Evidence is about to be stored."""
+
     def graded(self, work: Work, grade: Grade) -> None: ...
 
     def raised(self, work: Work, error: BaseException) -> None:
@@ -133,6 +136,9 @@ class Scheduler:
 
     def grade(self, work: Work, trial: TrialRecord, checklist: Checklist) -> None:
         """Take a stored trial whose body has run through the rest of its grading."""
+        if work.grade:
+            self._concluded.append(_Checked(work, trial, work.grade.checks))
+            return
         if checklist.first_error:
             self._owner.raised(work, checklist.first_error)
             checklist.first_error = None  # its traceback holds the checklist, and so the evidence
@@ -269,6 +275,7 @@ class Scheduler:
     def _store_evidence(self) -> None:
         if not self._unstored:
             return
+        self._owner.storing()
         trials = self._store.trials
         added = trials.add_all(self._run, [trial for _, trial in self._unstored])
         unstored, self._unstored = self._unstored, []

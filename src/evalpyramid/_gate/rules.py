@@ -180,6 +180,12 @@ def _caveats(facts: Facts) -> Iterator[Reason]:
     results = facts.results
     if results.run.partial:
         yield Reason(None, f"Only part of the suite was selected: {results.run.partial}.")
+    if outdated := results.grading.outdated:
+        yield Reason(
+            None,
+            "The trials were only re-graded, and may not be of today's agent. Changed since they "
+            f"were run: {shorten(', '.join(outdated), 200)}.",
+        )
     if results.reused:
         yield Reason(
             None,

@@ -71,6 +71,7 @@ def _outcome_of(trial: TrialRecord | None, labels: list[Label]) -> Outcome:
 
 
 def _trial(attempts: list[TrialRecord], labels: dict[int, list[Label]]) -> dict[str, Json]:
+    attempts = [] if attempts and attempts[-1].superseded else attempts  # it is to be run again
     last = attempts[-1] if attempts else None
     outcome = _outcome_of(last, labels.get(last.id, []) if last else [])
     logged = last and last.evidence.tool_log != "missing"

@@ -145,20 +145,24 @@ def _use(node: ast.AST, above: Collection[ast.AST]) -> Use | None:
             if last_name(node) not in _GIVING_PARTS:
                 return lent  # a method of its own
             lent = "part lent"
-        elif isinstance(parent, ast.Call):
-            called = ast.unparse(parent.func)
-            if last_name(parent) in _ONLY_READING or called.startswith(("trial.", "pytest.")):
-                return None
-            if called not in _COPYING:
-                return lent
+        elif isinstance(parent, ast.Call) and ast.unparse(parent.func) in _COPYING:
             lent = "part lent"
-        elif isinstance(parent, ast.keyword) and parent.arg in _DESCRIBING:
-            return None
         elif isinstance(parent, ast.For | ast.comprehension | ast.Starred | ast.BinOp):
             return "part lent"
-        elif isinstance(parent, ast.Compare | ast.FormattedValue | ast.UnaryOp | ast.If | ast.Expr):
+        elif _only_reads(parent):
             return None
         elif not isinstance(parent, ast.keyword):
-            return None if isinstance(parent, ast.Subscript) else lent
+            return lent
         node = parent
     return lent
+
+
+def _only_reads(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call):
+        is_check = ast.unparse(node.func).startswith(("trial.", "pytest."))
+        return is_check or last_name(node) in _ONLY_READING
+    if isinstance(node, ast.keyword):
+        return node.arg in _DESCRIBING
+    return isinstance(
+        node, ast.Compare | ast.FormattedValue | ast.UnaryOp | ast.If | ast.Expr | ast.Subscript
+    )

@@ -44,6 +44,11 @@ def of_code(target: object) -> str:
     return fingerprint(_describe(target, _DEPTH))
 
 
+def of_all_code(target: object) -> str:
+    """As `of_code`, with keyword-only defaults too. No baseline or calibration holds this one."""
+    return fingerprint(_describe(target, _DEPTH, keyword_only=True))
+
+
 def of_source(function: Callable[..., Any]) -> str:
     """Its own source and the values that it uses, but not the rest of its file."""
     return fingerprint(_describe_source(function, _SOURCE_DEPTH))
@@ -76,7 +81,7 @@ def of_test(function: Callable[..., Any]) -> tuple[str, str]:
     return fingerprint([*map(ast.dump, body)]), fingerprint([*map(ast.dump, shaping)])
 
 
-def _describe(value: Any, depth: int) -> Json:
+def _describe(value: Any, depth: int, *, keyword_only: bool = False) -> Json:
     if depth == 0:
         return None
     if isinstance(value, functools.partial):
@@ -84,7 +89,7 @@ def _describe(value: Any, depth: int) -> Json:
     elif inspect.ismethod(value):
         parts = [value.__func__, value.__self__]
     elif inspect.isfunction(value):
-        parts = [_origin(value), *bound_into(value, keyword_only=False)]
+        parts = [_origin(value), *bound_into(value, keyword_only=keyword_only)]
     elif isinstance(value, type):
         return _origin(value)
     else:
@@ -92,7 +97,7 @@ def _describe(value: Any, depth: int) -> Json:
             return [_origin(type(value)) if callable(value) else None, encode(value)]
         except Unstorable:
             parts = _parts_of(value)
-    return [_describe(part, depth - 1) for part in parts]
+    return [_describe(part, depth - 1, keyword_only=keyword_only) for part in parts]
 
 
 def _parts_of(value: Any) -> list[Any]:

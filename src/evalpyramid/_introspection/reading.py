@@ -16,13 +16,21 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from evalpyramid._introspection.constants import Use, Variables, last_name, syntax_of_file
+from evalpyramid._introspection.constants import Use, Variables, syntax_of_file
 from evalpyramid._introspection.functions import RunFinder, as_written, enclosed, is_users, operands
 from evalpyramid._introspection.safety import home_of, is_inert, is_users_module
+from evalpyramid._introspection.slices import (
+    MISSING,
+    Checking,
+    NotKnown,
+    definitions_of,
+    imported_in,
+    path_of,
+)
 from evalpyramid._records.values import fingerprint
 
 # Besides the inert ones, these modules serve a check without telling it of the world.
@@ -32,18 +40,18 @@ _CHECKING = tuple(
     "contextlib csv evalpyramid fnmatch html ipaddress jsonschema pprint pytest pytest_check shlex "
     "unicodedata unittest.case urllib.parse warnings yaml zlib zoneinfo".split()
 )
-_REACHING_OUT = ("__import__", "eval", "exec", "globals", "input", "load_cases", "load_file")
+# In those modules, what reads files, the clock or the process after all.
+_REACHING_OUT = frozenset(
+    "__import__ active_count eval exec globals input load_cases monotonic monotonic_ns now "  # noqa: SIM905
+    "perf_counter perf_counter_ns process_time time time_ns today utcnow".split()
+)
 _REPORTING_FIXTURES = ("check", "record_property", "subtests")
 _VALUES = (
     *(str, bytes, int, float, complex, range, type(None), type(...), enum.Enum, uuid.UUID),
     *(decimal.Decimal, fractions.Fraction, datetime.date, datetime.time, datetime.timedelta),
 )
 _CODE = (type, FunctionType, ModuleType)
-_MISSING = object()
-
-
-class _NotKnown(Exception):
-    """Its text names what is read."""
+_DESCRIPTORS = (classmethod, property, functools.cached_property)
 
 
 def of_judge(function: Callable[..., Any]) -> str | None:
@@ -52,7 +60,7 @@ def of_judge(function: Callable[..., Any]) -> str | None:
     try:
         reader.read(function, "the judge")
         reader.read_members()
-    except (_NotKnown, RecursionError):
+    except (NotKnown, RecursionError):
         return None
     return fingerprint(reader.found)
 
@@ -74,7 +82,7 @@ class Bodies:
                 reader.read(test, "its decorator")
             reader.read(case, "its case")
             reader.read_members(env if isinstance(env, type) else None)
-        except _NotKnown as unknown:
+        except NotKnown as unknown:
             return str(unknown)
         except RecursionError:
             return "values that nest too deeply"
@@ -102,15 +110,22 @@ class _Reader:
         """`uses` are those of the variable that holds it."""
         kind = type(value)
         if "rebound" in uses and not self._by_value:
-            raise _NotKnown(name)
+            raise NotKnown(name)
         if issubclass(kind, _VALUES):
             self.found.append(repr(value))
         elif kind is re.Pattern:
             self.found.append(repr((value.pattern, value.flags)))
         elif value is os.environ or value is os.getenv:
             if self._by_value or "changed" in self._variables.uses("environ", None):
-                raise _NotKnown(name)
-        elif kind is functools.partial:
+                raise NotKnown(name)
+        elif callable(value) or issubclass(kind, _DESCRIPTORS):
+            self._read_callable(value, name, uses)
+        elif not issubclass(kind, logging.Logger):
+            self._read_data(value, name, uses)
+
+    def _read_callable(self, value: Any, name: str, uses: Collection[Use]) -> None:
+        kind = type(value)
+        if kind is functools.partial:
             self.found.append(repr([*value.keywords]))
             for part in (value.func, *value.args, *value.keywords.values()):
                 self.read(part, name)
@@ -127,13 +142,13 @@ class _Reader:
                 self.read(value.__bases__, name)
         elif issubclass(kind, type) or inspect.isroutine(value):
             self._read_library_code(value, name, uses)
-        elif not issubclass(kind, logging.Logger):
+        else:
             self._read_data(value, name, uses)
 
     def _read_library_code(self, value: Any, name: str, uses: Collection[Use]) -> None:
         module, own_name = home_of(value)
         if not _only_computes(module) or own_name in _REACHING_OUT:
-            raise _NotKnown(name)
+            raise NotKnown(name)
         self.found.append(f"{module}.{own_name}")
         self.read(getattr(value, "__wrapped__", None), name)
         if not isinstance(owner := getattr(value, "__self__", None), ModuleType):
@@ -143,26 +158,13 @@ class _Reader:
         module = home_of(value)[0]
         if module.startswith(("evalpyramid.", "_pytest.", "pytest_check", "typing", "pydantic.")):
             if self._by_value and not module.startswith(("typing", "pydantic.")):
-                raise _NotKnown(name)  # such as a model, which has a cache of its own
+                raise NotKnown(name)  # such as a model, which has a cache of its own
             return
-        fields: dict[str, object] = {}
-        if isinstance(value, dict | MappingProxyType):
-            parts = [part for item in list(value.items()) for part in item]
-        elif isinstance(value, set | frozenset):
-            parts = sorted(value, key=repr)
-        elif isinstance(value, list | tuple):
-            parts = list(value)
-        elif is_users_module(module) and not isinstance(value, ModuleType):
-            slots = [one for base in type(value).__mro__ for one in getattr(base, "__slots__", ())]
-            fields = {one: getattr(value, one, None) for one in slots if one[:2] != "__"}
-            fields |= getattr(value, "__dict__", {})
-            parts = []
-        else:
-            raise _NotKnown(name)
+        parts, fields = _contents(value, name)
         if not isinstance(value, tuple | frozenset):
             uses = {*uses, *self._variables.uses_of(value)}
             if "changed" in uses or ("lent" in uses and not self._by_value):
-                raise _NotKnown(name)
+                raise NotKnown(name)
         if not self._is_new(value):
             return
         self.found.append(repr((len(parts), [*fields])))
@@ -173,7 +175,7 @@ class _Reader:
         for field, part in fields.items():
             of_field = self._variables.uses(field, None)
             if "set on self" in of_field and self._by_value:
-                raise _NotKnown(name)
+                raise NotKnown(name)
             self.read(part, name, [*of_parts, *of_field & {"changed"}])
 
     def read_members(self, env: type | None = None) -> None:
@@ -216,26 +218,26 @@ class _Reader:
     ) -> None:
         if not self._is_new(function):
             return
-        definitions = _definitions(function) if isinstance(function, FunctionType) else []
+        definitions = definitions_of(function) if isinstance(function, FunctionType) else []
         if not definitions:
-            raise _NotKnown("code that has no source")
+            raise NotKnown("code that has no source")
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         defaults = {one.name: one.default for one in parameters if one.default is not one.empty}
         visible = vars(builtins) | function.__globals__
         scope = {
-            name: visible.get(name, _MISSING) for name in operands(function.__code__, "LOAD_GLOBAL")
+            name: visible.get(name, MISSING) for name in operands(function.__code__, "LOAD_GLOBAL")
         }
         scope |= enclosed(function) | defaults | dict(given)
         fixtures = {one.name for one in parameters if takes_fixtures} - {*scope}
-        fixtures -= {"trial", *_REPORTING_FIXTURES} if "trial" in given else {*_REPORTING_FIXTURES}
+        fixtures -= {*_REPORTING_FIXTURES}
         for definition in definitions:
             self.found.append(ast.dump(definition))
-            scope |= _imported(definition)
-            checking = _Checking(definition, functools.partial(self._runs_an_agent, scope))
+            scope |= imported_in(definition)
+            checking = Checking(definition, functools.partial(self._runs_an_agent, scope))
             for first, *attributes in checking.names():
                 self._attributes.update(attributes)
                 if first in fixtures:
-                    raise _NotKnown(f"the fixture {first}")
+                    raise NotKnown(f"the fixture {first}")
                 if first in scope:
                     self._read_name(scope[first], [first, *attributes], function)
                     if first in given and not isinstance(scope[first], _VALUES + _CODE):
@@ -250,21 +252,21 @@ class _Reader:
             if not isinstance(value, _CODE) and not hasattr(type(value), "cache_info"):
                 break
             if "rebound" in uses and not self._by_value:
-                raise _NotKnown(name)
+                raise NotKnown(name)
             holder, name = value, f"{name}.{attribute}"
             is_module = isinstance(holder, ModuleType)
             module = holder.__name__ if is_module else holder.__module__
             if not is_users_module(module):
-                value, uses = getattr(holder, attribute, _MISSING), set()
+                value, uses = getattr(holder, attribute, MISSING), set()
                 is_setting = value is os.environ or value is os.getenv
                 if not (_only_computes(module) or is_setting or isinstance(value, ModuleType)):
-                    raise _NotKnown(name)
+                    raise NotKnown(name)
                 continue
-            value = inspect.getattr_static(holder, attribute, _MISSING)
+            value = inspect.getattr_static(holder, attribute, MISSING)
             uses = self._variables.uses(attribute, holder.__file__ if is_module else None)
             if path[0] in ("self", "cls"):
                 if "set on self" in uses:
-                    raise _NotKnown(name)
+                    raise NotKnown(name)
                 if isinstance(value, FunctionType) and is_users(value.__code__.co_filename):
                     self.read_function(value, {"self": holder})
             elif isinstance(holder, type):
@@ -272,141 +274,27 @@ class _Reader:
         self.read(value, name, uses)
 
     def _runs_an_agent(self, scope: Mapping[str, object], node: ast.expr) -> bool:
-        first, *attributes = _path(node)
+        first, *attributes = path_of(node)
         value = scope.get(first)
         for attribute in attributes:
             value = getattr(value, attribute, None) if isinstance(value, _CODE) else None
         return isinstance(value, FunctionType) and self._runs.reaches([value])
 
 
+def _contents(value: Any, name: str) -> tuple[list[object], dict[str, object]]:
+    """A container's items, or the fields of an object of the user's."""
+    if isinstance(value, dict | MappingProxyType):
+        return [part for item in list(value.items()) for part in item], {}
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr), {}
+    if isinstance(value, list | tuple):
+        return list(value), {}
+    if isinstance(value, ModuleType) or not is_users_module(home_of(value)[0]):
+        raise NotKnown(name)
+    slots = [one for base in type(value).__mro__ for one in getattr(base, "__slots__", ())]
+    fields = {one: getattr(value, one, None) for one in slots if one[:2] != "__"}
+    return [], fields | getattr(value, "__dict__", {})
+
+
 def _only_computes(module: str) -> bool:
     return is_inert(module) or f"{module}.".startswith(_CHECKING)
-
-
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-
-
-def _definitions(function: FunctionType) -> list[_Definition]:
-    """More than one, where lambdas share a line."""
-    code = function.__code__
-    return _by_line(syntax_of_file(code.co_filename)).get((code.co_firstlineno, code.co_name), [])
-
-
-@functools.lru_cache(maxsize=256)
-def _by_line(tree: ast.Module) -> dict[tuple[int, str], list[_Definition]]:
-    found: dict[tuple[int, str], list[_Definition]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, _Definition):
-            line = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
-            found.setdefault((line, getattr(node, "name", "<lambda>")), []).append(node)
-    return found
-
-
-def _imported(definition: ast.AST) -> dict[str, object]:
-    """What imports inside a function give, as far as those modules are loaded."""
-    found: dict[str, object] = {}
-    for node in ast.walk(definition):
-        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-            if isinstance(node, ast.ImportFrom):
-                module = None if node.level else sys.modules.get(node.module or "")
-                found[alias.asname or alias.name] = getattr(module, alias.name, _MISSING)
-            else:
-                name = alias.name if alias.asname else alias.name.partition(".")[0]
-                found[alias.asname or name] = sys.modules.get(name, _MISSING)
-    return found
-
-
-def _path(node: ast.AST) -> list[str]:
-    """`a.b.c` as its names. The first is empty where it begins with anything but a variable."""
-    if isinstance(node, ast.Attribute):
-        return [*_path(node.value), node.attr]
-    return [node.id if isinstance(node, ast.Name) else ""]
-
-
-def _variables_in(nodes: Iterable[ast.AST]) -> set[str]:
-    return {one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name)}
-
-
-class _Checking:
-    """A function's code, less what only sets an agent up, and less what only writes a log."""
-
-    def __init__(self, definition: _Definition, runs_an_agent: Callable[[ast.expr], bool]) -> None:
-        body = definition.body
-        self._body: list[ast.AST] = [*body] if isinstance(body, list) else [body]
-        nodes = [node for statement in self._body for node in ast.walk(statement)]
-        self._left_out: set[ast.AST] = {part for node in nodes for part in _only_written(node)}
-        self._lent: set[str] = set()  # local variables that the agent can reach
-        runs = [node for node in nodes if isinstance(node, ast.Call) and runs_an_agent(node.func)]
-        if not runs:
-            return
-        for run in runs:
-            set_up = [*run.args[:1], *(k for k in run.keywords if k.arg in ("agent", "env"))]
-            others = [*run.args[1:], *run.keywords]
-            direct = last_name(run) in ("run", "run_async")
-            self._left_out.update(set_up, others if direct else ())
-            self._lent |= _variables_in([*set_up, *(() if direct else others)])
-        before = [one for one in self._body if isinstance(one, ast.Expr | ast.Assign)]
-        before = [one for one in before if _last_line(one) < min(run.lineno for run in runs)]
-        for statement in before:
-            targets = getattr(statement, "targets", [None])
-            if not all(isinstance(target, ast.Name) for target in targets):
-                self._left_out.add(statement)
-                self._lent |= _variables_in([statement])
-        self._follow_lending(nodes, runs)
-
-    def _follow_lending(self, nodes: list[ast.AST], runs: list[ast.Call]) -> None:
-        """What a lent variable was made from is lent too. Text and numbers cannot be changed."""
-        making: dict[ast.AST, set[str]] = {}
-        changeable = {n for node in nodes if isinstance(node, ast.Nonlocal) for n in node.names}
-        fixed = set()
-        for node in nodes:
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                making[node] = {node.name}
-            elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr):
-                names = _variables_in(getattr(node, "targets", None) or [node.target])  # type: ignore[union-attr]
-                if isinstance(node.value, ast.Constant | ast.JoinedStr):
-                    fixed |= names
-                    continue
-                changeable |= names
-                if not any(one in runs for one in ast.walk(node)):
-                    making[node] = names
-        while found := [node for node, names in making.items() if names & self._lent]:
-            for node in found:
-                del making[node]
-                self._left_out.add(node)
-                self._lent |= _variables_in([node])
-        self._lent -= fixed - changeable
-
-    def refuse_if_lent(self, name: str) -> None:
-        if name in self._lent:
-            raise _NotKnown(f"{name}, which its agent can reach")
-
-    def names(self) -> Iterator[list[str]]:
-        waiting = self._body[::-1]
-        while waiting:
-            if (node := waiting.pop()) in self._left_out:
-                continue
-            if isinstance(node, ast.Name | ast.Attribute):
-                if isinstance(node, ast.Attribute) or isinstance(node.ctx, ast.Load):
-                    yield _path(node)
-                while isinstance(node, ast.Attribute):
-                    node = node.value
-                waiting += [] if isinstance(node, ast.Name) else [node]
-            elif isinstance(node, ast.AugAssign):
-                yield _path(node.target)
-                waiting += [node.target, node.value]
-            else:
-                waiting += ast.iter_child_nodes(node)
-
-
-def _last_line(node: ast.AST) -> int:
-    return int(getattr(node, "end_lineno", 0))
-
-
-def _only_written(node: ast.AST) -> list[ast.AST]:
-    """`LOG.append` of the statement `LOG.append(x)`, and `open(log, "a")`."""
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        return [node.value.func] if _path(node.value.func)[1:] == ["append"] else []
-    if isinstance(node, ast.Call) and last_name(node) == "open" and node.args:
-        return [node] if getattr(node.args[-1], "value", None) in ("a", "w") else []
-    return []

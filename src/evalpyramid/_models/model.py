@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from evalpyramid._errors import Error, StopRun, choices
-from evalpyramid._introspection import fingerprints
+from evalpyramid._introspection import fingerprints, reading
 from evalpyramid._introspection.functions import unwrapped
 from evalpyramid._models.completion import (
     Backend,
@@ -71,6 +71,13 @@ class Model:
     def identity(self) -> str:
         """`behaviour`, and where it is served: a stand-in's answers must not pass for its own."""
         return fingerprint([self.behaviour, self._backend.identity])
+
+    def cache_key(self) -> str | None:
+        """`identity`, with all that a function reads now. None if not all of that is known."""
+        if not isinstance(self._backend, FunctionBackend):
+            return self.identity
+        reads = reading.of_judge(self._backend.function)
+        return reads and fingerprint([self.identity, reads])
 
     def complete(
         self,
@@ -194,7 +201,7 @@ class FunctionBackend:
     key_advice = ""
 
     def __init__(self, function: Callable[[str], object], name: str) -> None:
-        self._function = function
+        self.function = function
         self.address = name
         self.identity = fingerprints.of_source(function)  # so that an edit is a new model
 
@@ -206,7 +213,7 @@ class FunctionBackend:
         account = Account()
         current_account.set(account)
         try:
-            answer = self._function(_prompt(messages))
+            answer = self.function(_prompt(messages))
             if inspect.isawaitable(answer):
                 answer = on_loop(answer).result()
         except StopRun:

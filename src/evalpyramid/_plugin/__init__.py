@@ -1,5 +1,6 @@
 """The pytest plugin's entry. Every pytest run loads it, so the rest is imported on first need."""
 
+import contextlib
 import gc
 import os
 import re
@@ -15,13 +16,15 @@ import pytest
 from evalpyramid._errors import Error
 from evalpyramid._plugin import compat
 from evalpyramid._plugin.outcomes import TASK, Outcomes
-from evalpyramid._settings import flag_arguments
+from evalpyramid._settings import flag_arguments, load_settings
 
 if TYPE_CHECKING:
+    from evalpyramid._introspection.watching import Watch
     from evalpyramid._plugin.session import Session
 
 MARK = "agent_eval"
 LISTENER = "evalpyramid-listener"
+_WATCH = pytest.StashKey["Watch"]()
 _CRITICAL = re.compile(rb"""critical["']?\s*[=:]\s*True|severity["']?\s*[=:]\s*["']critical""")
 
 # Trials in flight hold many young objects and no cycles, so most collections would find nothing.
@@ -47,6 +50,20 @@ def given_options(config: pytest.Config) -> dict[str, Any]:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     early_config.add_cleanup(compat.import_plainly())
+    given = vars(early_config.known_args_namespace)
+    with contextlib.suppress(Error):  # the session reports bad settings, if there is one
+        asked = any(given.get(f"eval_{name}") is not None for name in flag_arguments())
+        if asked or load_settings(early_config.rootpath).changed:
+            watch_reads(early_config)  # to see what is read at import, as a stored run's was
+
+
+def watch_reads(config: pytest.Config) -> "Watch":
+    if _WATCH not in config.stash:
+        from evalpyramid._introspection.watching import Watch
+
+        config.stash[_WATCH] = Watch()
+        config.add_cleanup(config.stash[_WATCH].stop)
+    return config.stash[_WATCH]
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -46,6 +46,7 @@ class Collection:
         self.skipped_modules: dict[str, bool] = {}  # with tasks, and whether one is critical
         self.refusals: dict[pytest.Item, str] = {}  # why an item cannot be run as it asks
         self._declared_files: set[Path] = set()
+        run.today.declared_files = self._declared_files
         self.broken = False  # a file with tasks could not be collected
         self._config = config
         self._run = run
@@ -153,6 +154,7 @@ class Collection:
                 if node not in repeated:
                     repeated[node] = self._ordinary_task(item, node)
                 place = Place(repeated[node], ours if isinstance(ours, int) else 1)
+            place.task.constants = _constants(item)
             record = place.task.record
             for name in filter(None, (record.severity, record.scope, *record.tags)):
                 item.add_marker(self._mark(name))
@@ -172,6 +174,7 @@ class Collection:
     def place_unmarked(self, item: pytest.Function) -> Place:
         """Without the mark it stays an ordinary test, which fails the run whenever it fails."""
         place = self.places[item] = Place(self._ordinary_task(item, item.nodeid))
+        place.task.constants = _constants(item)
         record = place.task.record
         record.trials, record.min_pass_rate = 1, 1.0
         return place
@@ -203,9 +206,7 @@ class Collection:
             return run.mode.calls_agents
         if place is None and isinstance(item, pytest.Function):
             place = self.place_unmarked(item)
-        return not (place and place.task.is_ordinary) or bool(
-            run.work_for(place.task, place.number)
-        )
+        return not (place and place.task.is_ordinary) or run.mode.needs(place.task, place.number)
 
     def _is_stored(self, task: str) -> bool:
         stored = self._run.mode.stored
@@ -253,7 +254,7 @@ class Collection:
         others = [item for item in self._found if item not in self._selected]
         left_out = [item.nodeid for item in others if item.get_closest_marker(MARK)]
         unmarked = {item.nodeid for item in unmarked_tasks(config, others)}
-        return Selection(self._partial(unmarked, by_paths), paths, left_out, self._declared_files)
+        return Selection(self._partial(unmarked, by_paths), paths, left_out)
 
     def _partial(self, unmarked: set[str], by_paths: bool) -> str | None:
         config, stored = self._config, self._run.mode.stored
@@ -304,6 +305,13 @@ def _helpers(test: pytest.Function) -> list[object]:
         *(member for own in members for name, member in own if not name.startswith("test")),
         *(definition.func for definition in found if definition),
     ]
+
+
+def _constants(item: pytest.Function) -> dict[str, object]:
+    """Its parameters that pass through no fixture, and its class."""
+    given = {name: value for name, value in compat.parameters(item).items() if name != PARAMETER}
+    direct = {k: v for k, v in given.items() if compat.fixture_definition(item, k) is None}
+    return direct | ({"self": item.cls, "cls": item.cls} if item.cls else {})
 
 
 def _marked_options(node: pytest.Item) -> TaskOptions:

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import threading
 from collections.abc import Generator, Mapping
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -11,7 +12,8 @@ import pytest
 from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._engine.run import Invocation, Run
 from evalpyramid._errors import Error, StopRun
-from evalpyramid._plugin import Listener, compat, verdicts
+from evalpyramid._introspection.watching import ANYONE
+from evalpyramid._plugin import Listener, compat, verdicts, watch_reads
 from evalpyramid._plugin.batches import Batches
 from evalpyramid._plugin.collection import Collection, Place
 from evalpyramid._plugin.ending import STOPPED, Ending, runs_no_test
@@ -44,7 +46,7 @@ class Session(abc.ABC):
             debugs=bool(config.getoption("usepdb", False)),
         )
         try:
-            self.run = Run(invocation, self._progress, listener.run_id)
+            self.run = Run(invocation, self._progress, watch_reads(config), listener.run_id)
         except Error as error:
             raise pytest.UsageError(str(error)) from None
         self.collection = Collection(config, self.run)
@@ -134,6 +136,10 @@ class RunSession(Session):
 
     def _open(self) -> None:
         run, collection = self.run, self.collection
+        for plugin in self._config.pluginmanager.get_plugins():
+            # Only one conftest.py may be left among the loaded modules.
+            if isinstance(plugin, ModuleType) and plugin.__name__.endswith("conftest"):
+                watch_reads(self._config).read(str(plugin.__file__), ANYONE)
         run.open(collection.tasks, collection.selection())
         for note in collection.notes():
             run.note(note)

@@ -18,7 +18,8 @@ def to_microseconds(seconds: float) -> float:
 class Account:
     """Safe to add to from any thread. Whatever arrives after `close` is dropped."""
 
-    def __init__(self) -> None:
+    def __init__(self, agent: str = "") -> None:
+        self.agent = agent  # its name, if this is a trial's account
         self.steps: list[Step] = []
         self.usage: list[Usage] = []
         self.turn = 0

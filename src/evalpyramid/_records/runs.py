@@ -66,8 +66,8 @@ class TrialRecord:
     number: int  # from 1
     evidence: Evidence
     grade: Grade | None = None  # None: not graded yet, so pending
-    attempt: int = 1  # above 1 only after a provider error was retried
-    superseded: bool = False  # a later attempt counts in its place
+    attempt: int = 1  # above 1 only after a trial was run again
+    superseded: bool = False  # a later attempt counts in its place, or is to
     reused_from: str | None = None  # the run whose evidence this repeats
     id: int = 0  # given by the store
 
@@ -160,6 +160,7 @@ class Grading:
     notes: list[str] = field(default_factory=list)  # warnings that belong with the figures
     seconds: float | None = None
     number: int = 0  # from 1, given by the store
+    outdated: list[str] = field(default_factory=list)  # what changed since its trials were run
 
 
 @dataclass(frozen=True)

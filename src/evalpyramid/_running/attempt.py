@@ -40,7 +40,7 @@ class Attempt:
         self.deadline = float("inf")
         self._seed = seed
         self._deliver: Callable[[Evidence], None] | None = deliver
-        self._account = Account()
+        self._account = Account(job.agent.name)
         self._log = ToolLog(self._account, faults=job.faults, max_calls=job.max_calls, seed=seed)
         self._dialogue = Dialogue(job.agent, self._account)
         self._resources = Resources()

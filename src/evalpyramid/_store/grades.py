@@ -58,6 +58,15 @@ class Grades:
             (before, task_key),
         )
 
+    def first(self, trial: int) -> Grade | None:
+        """What the grading in which it was run made of it."""
+        rows = self._database.read(
+            "SELECT shape, details FROM grades WHERE trial = ? "
+            "ORDER BY grading, rowid DESC LIMIT 1",
+            (trial,),
+        )
+        return self.restore(*rows[0]) if rows else None
+
     def restore(self, shape: int, details: str | None = None) -> Grade:
         data = self._shared.value(shape)
         checks = [

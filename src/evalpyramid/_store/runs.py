@@ -7,7 +7,7 @@ from pathlib import PureWindowsPath  # which reads either kind of separator
 
 from evalpyramid._errors import Error, choices
 from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip, TaskRecord
-from evalpyramid._store.database import Database
+from evalpyramid._store.database import Database, to_json
 
 _DEMO_NAMES = ("demo-careless", "demo-careful")
 
@@ -144,6 +144,22 @@ class Runs:
             "SELECT id, record FROM tasks WHERE run = ? ORDER BY key", (run,)
         )
         return [TaskRecord(**self._database.loads(record) | {"id": id}) for id, record in rows]
+
+    def newest_with_trials(self, tasks: list[str], *, besides: str) -> dict[str, str]:
+        """For each task, its newest run. None is newest if an older one has been resumed since."""
+        rows = self._database.read(
+            "SELECT id, run, (SELECT max(id) FROM trials WHERE task = tasks.key) FROM tasks "
+            "WHERE run != ? AND id IN (SELECT value FROM json_each(?)) ORDER BY key",
+            (besides, to_json(tasks)),
+        )
+        newest: dict[str, str] = {}
+        last: dict[str, int] = {}
+        for task, run, trial in rows:
+            if trial and trial > last.get(task, 0):
+                newest[task], last[task] = run, trial
+            elif trial:
+                newest.pop(task, None)
+        return newest
 
     def task_ids(self, run: str) -> list[str]:
         return [id for (id,) in self._database.read("SELECT id FROM tasks WHERE run = ?", (run,))]

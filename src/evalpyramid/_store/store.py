@@ -56,6 +56,9 @@ class Store:
         self.calibrations = Documents(database, "calibration")
         self.audits = Documents(database, "audit")
         self.project_files = Documents(database, "project files")
+        self.first_files = Documents(database, "first files")  # before a resume or a re-grade
+        self.inputs = Documents(database, "inputs")  # what each run's trials imported and read
+        self.stamps = Documents(database, "stamps")  # each task's job and checks, as it was run
         self.selections = Documents(database, "selection")  # what each run left out on purpose
         self.imports = Documents(database, "import")  # the run that each imported content became
         self.baselines = Documents(database, "baseline")  # keys: the runs that served as one

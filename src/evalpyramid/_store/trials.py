@@ -148,6 +148,20 @@ class Trials:
             (names, met), lambda: {"tools": sorted(names), "faults": sorted(met)}
         )
 
+    def supersede(self, ids: list[int]) -> None:
+        """They are kept, and no longer count, so that their places are open again."""
+        self._database.write(
+            "UPDATE trials SET superseded = 1 WHERE id IN (SELECT value FROM json_each(?))",
+            (to_json(ids),),
+        )
+
+    def next_attempt(self, run: str, task: str, number: int) -> int:
+        rows = self._database.read(
+            "SELECT coalesce(max(attempt), 0) + 1 FROM trials WHERE task = ? AND number = ?",
+            (self._runs.task_key(run, task), number),
+        )
+        return int(rows[0][0])
+
     def get(self, id: int) -> TrialRecord:
         """With the grade that the graders gave; labels are not applied."""
         rows = self._database.read(f"{_SELECT} WHERE trials.id = ?", (id,))

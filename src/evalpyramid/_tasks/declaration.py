@@ -64,15 +64,13 @@ class Declaration:
             )
         return found
 
+    def _files_in(self, dependencies: Mapping[str, Any]) -> list[Path]:
+        values = [self._of_variant(v, name) for v in dependencies.values() for name in self.agents]
+        return [locate(value, self.function) for value in values if isinstance(value, Path)]
+
     @property
     def declared_files(self) -> list[Path]:
-        values = [
-            self._of_variant(value, name)
-            for dependencies in self._dependencies
-            for value in dependencies.values()
-            for name in self.agents
-        ]
-        paths = [locate(value, self.function) for value in values if isinstance(value, Path)]
+        paths = [path for one in self._dependencies for path in self._files_in(one)]
         files = [file for path in paths for file in fingerprints.files_under(path)]
         return [*files, *filter(None, [self.case_file]), *self.rephrasing.files]
 
@@ -88,7 +86,7 @@ class Declaration:
             {v: found | self._declared(one, v, found) for v, found in shared.items()}
             for one in self._dependencies
         )
-        tasks = []
+        tasks, names_files = [], any(map(self._files_in, self._dependencies))
         for case, label in zip(self.cases, _labels(self.cases), strict=True):
             try:
                 tasks += [
@@ -97,6 +95,8 @@ class Declaration:
                 ]
             except Error as error:
                 raise Error(f"Case {label!r}: {error}" if label else str(error)) from None
+        for task in tasks:
+            task.names_files = names_files
         return tasks
 
     def _task(

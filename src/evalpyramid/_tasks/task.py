@@ -84,6 +84,8 @@ class Task:
     in_family: bool = False  # other tasks have the same case
     open_count: bool = False  # nobody said how many trials it has, so the gate may
     expected_to_fail: bool = False
+    names_files: bool = False  # in `depends_on`
+    constants: Mapping[str, object] = field(default_factory=dict)  # arguments that are no fixtures
     # Checks one trial, given its number and evidence. Set once the test's fixtures are ready.
     body: Callable[[int, Evidence], Checklist] | None = None
     inline_jobs: list[Job] = field(default_factory=list)  # what its test has given to `ep.run`

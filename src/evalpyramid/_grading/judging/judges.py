@@ -70,9 +70,9 @@ class Asker:
         self._in_flight: dict[str, Future[Asked]] = {}
 
     def ask(self, model: Model, form: Form, prompt: Prompt, vote: int) -> Asked:
-        if not self._reuse:
+        if not self._reuse or (asked := model.cache_key()) is None:
             return self._send(model, form, prompt)
-        seen = [VERSION, model.identity, prompt.messages(), vote]
+        seen = [VERSION, asked, prompt.messages(), vote]
         key = hashlib.sha256(json.dumps(seen).encode()).hexdigest()
         mine: Future[Asked] = Future()
         with self._guard:

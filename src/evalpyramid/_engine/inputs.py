@@ -1,0 +1,262 @@
+"""What a run's trials depended on, wherever it lies, and which of that has changed since."""
+
+import contextlib
+import fnmatch
+import os
+import platform
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.machinery import PathFinder
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+
+from evalpyramid._engine.project import MOST_WALKED_FILES, changed_files, is_our_output, walk
+from evalpyramid._introspection import fingerprints, packages
+from evalpyramid._introspection.fingerprints import file_fingerprint, is_test_module
+from evalpyramid._introspection.functions import is_ours, is_users
+from evalpyramid._introspection.watching import ANYONE, Watch, is_standard
+from evalpyramid._records.values import fingerprint
+from evalpyramid._store.store import Store
+from evalpyramid._tasks.task import Task
+
+_PYTHON = "Python"
+_HARNESS = ("evalpyramid", "_pytest", "pytest", "pluggy", "py")
+
+
+@dataclass
+class Inputs:
+    """As stored with a run. Paths are from the root, and a folder's ends in a slash."""
+
+    began: float
+    files: dict[str, str | None] = field(default_factory=dict)
+    readers: dict[str, list[str]] = field(default_factory=dict)  # of a file: the agents' names
+    modules: dict[str, str] = field(default_factory=dict)  # of a top-level name: its file
+    versions: dict[str, str] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)  # why its trials are never reused
+    outdated: list[str] = field(default_factory=list)  # what changed under trials that it keeps
+
+    def add(self, other: "Inputs") -> None:
+        self.files = other.files | self.files
+        self.modules = other.modules | self.modules
+        self.versions = other.versions | self.versions
+        self.doubts = sorted({*self.doubts, *other.doubts})
+        for name, readers in other.readers.items():
+            self.readers[name] = sorted({*self.readers.get(name, ()), *readers})
+
+
+@dataclass
+class Changes:
+    """What differs from the inputs of a stored run."""
+
+    readers: dict[str, list[str]]  # by each file or version that differs: the agents that read it
+    declared: Collection[str]  # the files that some task names in `depends_on`
+
+    def affecting(self, task: str, agent: str | None, *, names_files: bool) -> list[str]:
+        """A task that names its own files is taken at its word about those that others name."""
+
+        def affects(name: str, readers: list[str]) -> bool:
+            if name in self.declared:
+                return not names_files and bool({ANYONE, agent} & {*readers})
+            return bool(readers) or not is_test_module(name) or task.startswith(f"{name}::")
+
+        return sorted(name for name, readers in self.readers.items() if affects(name, readers))
+
+
+class InputLog:
+    """Keeps a run's inputs up to date in the store, and compares today's with another run's."""
+
+    def __init__(self, root: Path, watch: Watch, ignored: Sequence[str]) -> None:
+        self._root = root
+        self._watch = watch
+        self._ignored = ignored
+        self._saved: tuple[int, int] | None = None
+        self._found: dict[str, str | None] = {}  # by path, besides what the watch has read
+        self._walked: set[str] = set()
+        self._doubts: list[str] = []
+        self._jobs: dict[tuple[int, int, int], str] = {}
+
+    @cached_property
+    def _packages(self) -> dict[str, packages.Package]:
+        return packages.installed()
+
+    def _name(self, path: str | Path) -> str:
+        with contextlib.suppress(ValueError):  # on another drive
+            return os.path.relpath(path, self._root).replace(os.sep, "/")
+        return os.fspath(path)
+
+    def _path(self, name: str) -> Path:
+        return Path(os.path.normpath(self._root / name))
+
+    def of_job(self, task: Task) -> str:
+        """Of all that is bound into its agent, environment and faults."""
+        if (job := task.job) is None:
+            return ""
+        key = id(job.agent), id(job.env), id(job.faults)
+        if key not in self._jobs:
+            parts = (job.agent.target, job.env, *job.faults)
+            self._jobs[key] = fingerprint([*map(fingerprints.of_all_code, parts)])
+        return self._jobs[key]
+
+    def runs_elsewhere(self) -> None:
+        """Trials run in processes that are not watched."""
+        self._watch.program_folders.add(str(self._root))
+
+    def _imports(self, owned: set[str]) -> tuple[set[str], dict[str, str]]:
+        """Note the loaded modules' files. Gives their top-level names, and those of the user's."""
+        scopes = {n: vars(m) for n, m in sys.modules.copy().items() if type(m) is ModuleType}
+        imported, modules = set(), {}
+        for name, scope in scopes.items():
+            file, top = scope.get("__file__"), name.partition(".")[0]
+            if not isinstance(file, str) or is_standard(file) or is_ours(file) or top[:2] == "__":
+                continue
+            imported.add(top)
+            if top not in _HARNESS and (is_users(file) or top not in owned):
+                if file not in self._found:
+                    self._found[file] = file_fingerprint(Path(file))
+                    self._note_borrowed_tests(file)
+                if name == top != "conftest" and not is_test_module(file):
+                    modules[name] = self._name(file)
+        return imported, modules
+
+    def now(self) -> Inputs:
+        watch, inputs = self._watch, Inputs(self._watch.began)
+        owned = {name for package in self._packages.values() for name in package.modules}
+        imported, inputs.modules = self._imports(owned)
+        for folder in watch.program_folders.copy() - self._walked:
+            self._walk(folder)
+        for folder in watch.listed.copy():
+            if f"{folder}/" not in self._found:
+                self._found[f"{folder}/"] = _listing(Path(folder))
+        for path, found in (self._found | watch.files.copy()).items():
+            top = path.partition("-packages" + os.sep)[2].partition(os.sep)[0].partition(".")[0]
+            if top in owned:
+                imported.add(top)
+            elif ".dist-info" not in path:
+                inputs.files[self._name(path) + ("/" if path.endswith("/") else "")] = found
+        for path, reader in watch.readers.copy():
+            if (name := self._name(path)) in inputs.files:
+                inputs.readers.setdefault(name, []).append(reader)
+        inputs.versions = {_PYTHON: platform.python_version()} | {
+            name: package.version
+            for name, package in self._packages.items()
+            if package.modules & imported or watch.program_folders
+        }
+        inputs.doubts = [*self._doubts]
+        return inputs
+
+    def _note_borrowed_tests(self, file: str) -> None:
+        """A test module matters to its own tasks alone, unless another module imports it."""
+        with contextlib.suppress(OSError):
+            lines = Path(file).read_bytes().decode(errors="replace").splitlines()
+            imports = (line for line in lines if line.lstrip().startswith(("import ", "from ")))
+            words = {word.strip(",.") for line in imports for word in line.split()}
+            names = {word.rpartition(".")[2] for word in words}
+            for name in filter(lambda name: is_test_module(f"{name}.py"), names):
+                for key, module in sys.modules.copy().items():
+                    if key.rpartition(".")[2] == name and module.__file__:
+                        self._watch.read(module.__file__, ANYONE)
+
+    def _walk(self, folder: str) -> None:
+        """What another process reads is not seen, so all that lies around it counts."""
+        self._walked.add(folder)
+        names = [*islice(walk(Path(folder), links=True), MOST_WALKED_FILES + 1)]
+        if len(names) <= MOST_WALKED_FILES:
+            for path in _possible_inputs(Path(folder), names):
+                self._found.setdefault(str(path), file_fingerprint(path))
+        elif not Path(folder).is_relative_to(self._root):
+            self._doubts.append(f"a program ran in {folder}, which is too large to search")
+
+    def save(self, store: Store, run: str, *, last: bool = False) -> None:
+        """Before any evidence that may rest on it. It costs nothing while there is no news."""
+        state = self._watch.news, len(sys.modules)
+        if state == self._saved and not (last and self._watch.written):
+            return
+        self._saved, now = state, self.now()
+        with store.transaction():
+            inputs = stored_inputs(store, run) or now
+            inputs.add(now)
+            # What the run did to a file itself is no edit.
+            for name in map(self._name, self._watch.written.copy() if last else ()):
+                if name in inputs.files:
+                    inputs.files[name] = self._fingerprint(name)
+            store.inputs.put(run, vars(inputs), run=run)
+
+    def carried_over(self, earlier: Inputs) -> Inputs:
+        """Today's state of all that an earlier run used, which this one may never come to read."""
+        inputs, present = self.now(), self._packages
+        files = {name: self._fingerprint(name) for name in earlier.files}
+        versions = {name: present[name].version for name in earlier.versions if name in present}
+        inputs.add(Inputs(0, files, earlier.readers, earlier.modules, versions, earlier.doubts))
+        return inputs
+
+    def _fingerprint(self, name: str) -> str | None:
+        return (_listing if name.endswith("/") else file_fingerprint)(self._path(name))
+
+    def changes(self, then: Inputs, project: dict[str, str], declared: Iterable[Path]) -> Changes:
+        """`project` is the project's files as that run found them."""
+        now = self.now()
+        names = [name for name, found in then.files.items() if found != self._fingerprint(name)]
+        # A run may start to watch only after its imports. Today's imports show what those read.
+        for name in now.files.keys() - then.files.keys():
+            if name in project and project[name] == now.files[name]:
+                continue
+            was_read = name in now.readers or name.endswith("/")
+            counts = name in project if name.endswith(".py") else was_read
+            if counts and _touched_since(self._path(name), then.began):
+                names.append(name)
+        for module, name in then.modules.items():
+            spec = None if module in now.modules else PathFinder.find_spec(module)
+            today = now.modules.get(module) or (spec and spec.origin and self._name(spec.origin))
+            if today and today != name and self._fingerprint(today) != then.files.get(name):
+                names.append(today)
+        readers = {
+            name: [*then.readers.get(name, ()), *now.readers.get(name, ())]
+            for name in names
+            if not any(fnmatch.fnmatch(name, pattern) for pattern in self._ignored)
+        }
+        readers |= {change: [ANYONE] for change in self._changed_versions(then)}
+        return Changes(readers, {self._name(path) for path in declared})
+
+    def _changed_versions(self, then: Inputs) -> Iterator[str]:
+        for name, version in then.versions.items():
+            package = self._packages.get(name)
+            today = package.version if package else "none"
+            today = platform.python_version() if name == _PYTHON else today
+            before, after = version.partition(" ")[0], today.partition(" ")[0]
+            if before != after:
+                yield f"{name} ({before}, now {after})"
+            elif version != today or (package and package.was_edited(then.began)):
+                yield f"the installed files of {name}"
+
+
+def stored_inputs(store: Store, run: str) -> Inputs | None:
+    """None for a run of a release that did not keep them."""
+    stored = store.inputs.get(run)
+    return Inputs(**stored) if stored else None
+
+
+def _possible_inputs(folder: Path, names: Iterable[str]) -> list[Path]:
+    paths = [folder / name for name in changed_files({}, dict.fromkeys(names, ""), ())]
+    return [path for path in paths if not is_our_output(path)]
+
+
+def _listed(folder: Path) -> list[Path]:
+    names = [name for name in os.listdir(folder) if name[0] != "." and name != "__pycache__"]
+    return [path for path in _possible_inputs(folder, names) if not is_test_module(path.name)]
+
+
+def _listing(folder: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        return fingerprint([path.name for path in _listed(folder)])
+    return None
+
+
+def _touched_since(path: Path, moment: float) -> bool:
+    """By the time of a change of status, which no copy or move keeps. A lost file has none."""
+    if not path.exists():
+        return path.parent.exists() and path.parent.stat().st_ctime > moment
+    links = [one.lstat() for one in (path, *path.parents) if one.is_symlink()]
+    return any(max(one.st_ctime, one.st_mtime) > moment for one in (path.stat(), *links))
