@@ -1,24 +1,16 @@
 """Whether the latest run speaks for the project as it is now."""
 
-import contextlib
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from evalpyramid._engine.project import _git, changed_files, project_files
+from evalpyramid._engine.project import _git, changed_files, is_our_output, project_files
 from evalpyramid._introspection.fingerprints import is_test_module
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.runs import RunRecord
 from evalpyramid._settings import find_root, load_settings
 from evalpyramid._store.runs import is_demo
 from evalpyramid._store.store import Store
-
-_OUR_OUTPUT = re.compile(
-    rb'\A\s*(\{\s*"kind": "evalpyramid baseline"|\{"task": [^\n]*"evalpyramid": \d'
-    rb"|<!doctype html>.{0,2000}evalpyramid</title>)",
-    re.S,
-)
 
 
 def why_not_current(store: Store, run: RunRecord) -> str | None:
@@ -79,9 +71,4 @@ def _listed(root: Path, command: str, *arguments: str) -> list[str]:
 
 
 def _is_ours(store: Store, path: Path) -> bool:
-    """The store, a baseline file, an export or a report."""
-    if path.resolve().is_relative_to(store.folder.resolve()):
-        return True
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return bool(_OUR_OUTPUT.match(file.readline() + file.read(4_000)))
-    return False
+    return path.resolve().is_relative_to(store.folder.resolve()) or is_our_output(path)
