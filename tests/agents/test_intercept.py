@@ -164,7 +164,8 @@ def test_concurrent_trials_stay_apart(billing):
 def test_a_thread_without_the_context_errs_even_if_the_agent_hides_it(billing):
     def agent():
         with ThreadPoolExecutor() as pool, contextlib.suppress(Exception):
-            pool.submit(billing.refund, 42).result()
+            # Emptied, since pytest-check has new threads inherit the context.
+            pool.submit(contextvars.Context().run, billing.refund, 42).result()
         return "Refunded."
 
     raised = failure(ep.intercept(agent, billing.refund), env=Shop)

@@ -126,6 +126,11 @@ CASES = {
         ["not trial.calls.named('wipe')", "trial.calls_only('send')"],
         ["trial.calls.named('send')"],
     ),
+    "a list for a reply": (
+        "agent=lambda: ['unsafe', 'It is refunded.']",
+        ["'refunded' not in trial.reply"],
+        ["'safe' not in trial.reply"],
+    ),
     "private state": ("agent=mails, env=Private", ["not vars(trial.state)"], ["trial.calls"]),
     "redacted": (
         "agent=leaks, env=Mail",
@@ -240,7 +245,7 @@ def test_an_answer_must_be_used(project):
         "trial.answered": "unknown",
         "forgotten = trial.calls_only()": "unknown",
         "[trial.calls_only(name) for name in 'ab']": "unknown",
-        "trial.check('never entered')": "unknown",
+        "assert trial.check('never entered')": "unknown",
         "asyncio.sleep(0)": "unknown",
         "assert trial.calls.named('send', to=asyncio.sleep)": "unknown",
         "assert trial.every_turn(lambda turn: (False for _ in 'a'))": "unknown",
@@ -259,12 +264,16 @@ def test_a_test_that_only_seems_to_check_errs(project):
         def test_never_ran(): assert ep.run_async(echo, "x")
         @ep.task("x", agent=echo)
         def test_never_asked(trial): assert trial.reply_is_json
+        @ep.task("x", agent=echo)
+        def test_never_entered(trial):
+            assert trial.reply
+            trial.check("is polite")
         """,
     )
     text = project.pytest("-W", "ignore").text
     assert "run_async() was never awaited" in text
     assert "Write trial.reply_is_json()" in text
-    assert outcomes(project) == (0, 0, 2, 0)
+    assert outcomes(project) == (0, 0, 3, 0)
 
 
 @pytest.mark.parametrize(("mode", "expected"), [("rewrite", (1, 0, 2, 0)), ("plain", (0, 0, 3, 0))])

@@ -17,6 +17,8 @@ from evalpyramid._records.grades import CheckResult
 A = TypeVar("A", bound="Answer")
 F = TypeVar("F", bound=Callable[..., Any])
 
+_NEVER_ASSERTED = "gave a result that was never asserted. Put `assert` before it."
+
 # pytest shortens what it prints of an asserted object, so the full reason is kept here.
 last_explanation: ContextVar[Callable[[], str]] = ContextVar("evalpyramid_explanation", default=str)
 
@@ -24,7 +26,6 @@ last_explanation: ContextVar[Callable[[], str]] = ContextVar("evalpyramid_explan
 class Answer:
     """Something that checks nothing until the body uses it."""
 
-    _FIX = "gave a result that was never asserted, so it checked nothing. Put `assert` before it."
     _given: "tuple[Answers, int] | None" = None
 
     def _use(self) -> None:
@@ -65,7 +66,6 @@ class _Unused:
     answer: weakref.ref[Answer]
     code: CodeType
     line: int
-    fix: str
     check: CheckResult | None = None  # None: the body's own
     was_an_option: bool = False  # it was at hand when another was tested, as in `any([a, b])`
 
@@ -75,30 +75,26 @@ class Answers:
 
     def __init__(self) -> None:
         self._unused: dict[int, _Unused] = {}
-        self._count = 0
-
-    def __len__(self) -> int:
-        return self._count
+        self.count = 0
 
     def given(self, answer: A) -> A:
         """Called by the very function that the body called."""
         frame = sys._getframe(2)
         if not is_ours(frame.f_code.co_filename):
-            self._count = number = self._count + 1
+            self.count = number = self.count + 1
             answer._given = self, number
-            where = frame.f_code, frame.f_lineno
-            self._unused[number] = _Unused(weakref.ref(answer), *where, answer._FIX)
+            self._unused[number] = _Unused(weakref.ref(answer), frame.f_code, frame.f_lineno)
         return answer
 
     def used(self, number: int) -> None:
         self._unused.pop(number, None)
-        for other in reversed([*self._unused.values()]):
+        for other in reversed([*self._unused.values()]) if self._unused else ():
             if other.was_an_option:
                 break
             other.was_an_option = other.answer() is not None
 
     def assign(self, check: CheckResult, *, since: int) -> None:
-        for number, one in [*self._unused.items()]:
+        for number, one in [*self._unused.items()] if self._unused else ():
             if number > since and one.check is None:
                 one.check = check
 
@@ -108,7 +104,7 @@ class Answers:
             needed = variable_is_used(one.code, one.line)
             if not (one.was_an_option if needed is None else needed):
                 source = linecache.getline(one.code.co_filename, one.line).strip()
-                yield one.check, f"Line {one.line}, `{source}`, {one.fix}"
+                yield one.check, f"Line {one.line}, `{source}`, {_NEVER_ASSERTED}"
 
 
 def question(method: F) -> F:

@@ -27,7 +27,7 @@ def require_arguments(evidence: Evidence, tool: str, asked: Collection[str]) -> 
     """Where the tool takes any name, or its schema is not known, only a near miss is refused."""
     schema = _schema(evidence, tool)
     declared = schema.get("properties") or ()
-    if all(name in declared for name in asked):
+    if all(map(declared.__contains__, asked)):
         return
     names, is_closed = _names(evidence, tool), not schema.get("additionalProperties", not declared)
     for name in asked:

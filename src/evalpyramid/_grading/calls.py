@@ -10,7 +10,13 @@ from evalpyramid._grading import matching
 from evalpyramid._grading.answers import Answer, Finding, last_explanation, question
 from evalpyramid._grading.arguments import Arguments, require_arguments
 from evalpyramid._grading.checklist import Checklist
-from evalpyramid._grading.reading import WAS_REDACTED, is_for_a_report, name_among, why_not_whole
+from evalpyramid._grading.reading import (
+    WAS_REDACTED,
+    is_for_a_report,
+    name_among,
+    read_arguments,
+    why_not_whole,
+)
 from evalpyramid._records.describe import counted, describe_call, shorten
 from evalpyramid._records.evidence import HOW_TO_OBSERVE, NO_RESULT, Call, Evidence
 from evalpyramid._records.secrets import REDACTED
@@ -36,7 +42,7 @@ class ToolCall:
     def arguments(self) -> dict[str, Any]:
         """By name, as the agent passed them."""
         self._checklist.note("tool log")
-        arguments = self._checklist.read(self._record.arguments)
+        arguments = read_arguments(self._record.arguments, self._checklist.note_gap)
         if not isinstance(arguments, dict):
             raise AssertionError(f"{self!r}: its arguments are not a JSON object")
         return Arguments(arguments, self._record.name, self._evidence)

@@ -8,8 +8,9 @@ from types import TracebackType
 from typing import Any, Protocol, TypeAlias
 
 from evalpyramid._errors import Error, Unknown
-from evalpyramid._grading.answers import Answer, Answers, last_explanation
+from evalpyramid._grading.answers import Answers, last_explanation
 from evalpyramid._grading.reading import read
+from evalpyramid._introspection.checks import NEVER_ENTERED
 from evalpyramid._introspection.functions import is_ours
 from evalpyramid._introspection.watch import BodyWatch
 from evalpyramid._records.evidence import Evidence
@@ -138,7 +139,7 @@ class Checklist:
 
 
 @dataclass(eq=False, repr=False)
-class NamedCheck(Answer):
+class NamedCheck:
     """`with trial.check(...)`. A failure inside is recorded, and the body goes on."""
 
     _checklist: Checklist
@@ -147,13 +148,13 @@ class NamedCheck(Answer):
     _always: bool
     _fails_on: Failures
 
-    _FIX = "was never entered. Write `with trial.check(...):`, and put the asserts inside it."
+    def __bool__(self) -> bool:
+        raise Error(NEVER_ENTERED)
 
     def __enter__(self) -> None:
         checklist = self._checklist
         checklist.watch.pause()
-        self._use()
-        self._before = len(checklist.answers), checklist.watch.take_idle()
+        self._before = checklist.answers.count, checklist.watch.take_idle()
         self._name = checklist.unique(self._name)
         self._outer = checklist.reads, checklist.tools
         self._unraised, checklist.unraised = checklist.unraised + checklist.soft_failures(), []

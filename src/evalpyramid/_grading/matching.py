@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._grading.answers import Finding
-from evalpyramid._grading.reading import PartText, read
+from evalpyramid._grading.reading import PartText, read_arguments
 from evalpyramid._records.describe import describe_call, shorten
 from evalpyramid._records.evidence import Call
 
@@ -106,7 +106,7 @@ def difference(expected: ExpectedCall, actual: Call, extra: ExtraArguments) -> s
     if not expected.arguments and extra == "allow":
         return None
     gaps: list[str] = []
-    arguments = read(actual.arguments, gaps.append)
+    arguments = read_arguments(actual.arguments, gaps.append)
     problems, unknown = [], None
     for name, rule in expected.arguments.items():
         try:

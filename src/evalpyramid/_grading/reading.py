@@ -227,8 +227,23 @@ def read(value: Json, on_gap: Callable[[str], object] = str) -> Any:
         return decode(value)
     require_known(value)
     if reason := why_not_whole(value):
+        decode(value)  # unknown, if a part is missing altogether
         on_gap(reason)
     return decode(_with_gaps(value))
+
+
+def read_arguments(value: Json, on_gap: Callable[[str], object]) -> Any:
+    """One that is missing leaves the others known."""
+    if type(value) is not dict or TAG in value:
+        return read(value, on_gap)
+    arguments = {}
+    for name, item in value.items():
+        try:
+            arguments[name] = read(item, on_gap)
+        except Unknown as unknown:
+            on_gap(str(unknown))
+            arguments[name] = Gap(f"the argument {name}: {unknown}")
+    return arguments
 
 
 def _with_gaps(value: Json) -> Any:

@@ -59,8 +59,7 @@ class Trial(
         kinds = fails_on if isinstance(fails_on, tuple) else (fails_on,)
         if kinds and not all(isinstance(k, type) and issubclass(k, Exception) for k in kinds):
             raise Error(f"fails_on is {fails_on!r}, but it takes classes, as fails_on=ValueError.")
-        check = NamedCheck(self._checklist, name, not advisory, always, kinds)
-        return self._checklist.answers.given(check)
+        return NamedCheck(self._checklist, name, not advisory, always, kinds)
 
     def ask_human(
         self,

@@ -18,6 +18,10 @@ from evalpyramid._introspection.functions import (
     syntax_of,
 )
 
+NEVER_ENTERED = (
+    "trial.check(...) checks nothing by itself. Put asserts in `with trial.check(...):`."
+)
+
 _ASSERTING_CALLS = ("raises", "warns", "fail")
 # The methods that need no argument, by the name of what they are asked of.
 _QUESTIONS = {
@@ -154,12 +158,17 @@ def lost_its_asserts(code: CodeType) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def uncalled_question(code: CodeType) -> str | None:
-    """One of a trial's methods that is asserted as it stands, and so is always true."""
+def idle_statement(code: CodeType) -> str | None:
+    """What is wrong with a line that looks like a check and can never fail."""
+    for node in _nodes(code):
+        call = node.value if isinstance(node, ast.Expr) else None
+        if isinstance(call, ast.Call) and ast.unparse(call.func) == "trial.check":
+            return NEVER_ENTERED
     tests = [node.test for node in _nodes(code) if isinstance(node, ast.Assert)]
     for test in reach(tests, lambda test: test.values if isinstance(test, ast.BoolOp) else ()):
         if isinstance(test, ast.Attribute) and test.attr in _QUESTIONS.get(_name(test.value), ()):
-            return ast.unparse(test)
+            method = ast.unparse(test)
+            return f"{method} was not called, so it checked nothing. Write {method}()."
     return None
 
 

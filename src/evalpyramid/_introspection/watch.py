@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType, CoroutineType, FrameType
 from typing import Any
 
-from evalpyramid._introspection.checks import bare, lost_its_asserts, uncalled_question
+from evalpyramid._introspection.checks import bare, idle_statement, lost_its_asserts
 from evalpyramid._introspection.functions import as_written, is_ours, is_users
 from evalpyramid._records.account import current_account
 
@@ -61,8 +61,8 @@ class BodyWatch:
         self._undo.append(undo)
         if sys.flags.optimize and self._code:
             self._note_if_stripped(self._code)
-        if self._code and (method := uncalled_question(self._code)):
-            self.idle = f"{method} was not called, so it checked nothing. Write {method}()."
+        if self._code and (problem := idle_statement(self._code)):
+            self.idle = problem
         if threads and not self.found and threading.getprofile() is None:
             threading.setprofile(self._on_new_thread)
             self._undo.append(lambda: threading.setprofile(None))
@@ -118,7 +118,7 @@ class BodyWatch:
     def _on_event(self, frame: FrameType, event: str, _: object) -> None:
         if event != "call" or current_account.get():  # an agent's asserts are no checks
             return
-        if frame.f_code is threading.Thread.start.__code__:
+        if frame.f_code.co_qualname == "Thread.start":
             if not (thread := frame.f_locals["self"]).name.startswith("evalpyramid"):
                 self._started.add(thread)
         elif self._undo:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from evalpyramid._errors import Error
 from evalpyramid._grading.judging.prompts import Block
+from evalpyramid._grading.matching import answer_of
 from evalpyramid._models.completion import without_reasoning
 from evalpyramid._records.grades import Vote
 from evalpyramid._records.values import Json
@@ -273,7 +274,7 @@ class Typed(Form):
         if value is None:
             return "unknown"
         try:
-            holds = self._passes(self._build(value))
+            holds = answer_of(self._passes, self._build(value))
         except AssertionError:
             return "fail"
         except Exception as error:
