@@ -116,7 +116,10 @@ class _Reader:
         elif kind is re.Pattern:
             self.found.append(repr((value.pattern, value.flags)))
         elif value is os.environ or value is os.getenv:
-            if self._by_value or "changed" in self._variables.uses("environ", None):
+            variables = self._variables
+            if self._by_value or "changed" in variables.uses("environ", None) | variables.uses_of(
+                os.environ
+            ):
                 raise NotKnown(name)
         elif callable(value) or issubclass(kind, _DESCRIPTORS):
             self._read_callable(value, name, uses)
