@@ -132,6 +132,7 @@ def test_our_own_files_are_no_change(project, monkeypatch):
 
 
 BESIDE = """
+    import functools
     from unittest import mock
 
     SENT, COUNT, STATE, BOX, SPY = [], 0, {"orders": [1]}, {"ok": True}, mock.Mock()
@@ -197,6 +198,21 @@ BESIDE = """
         ep.run(echo, "x")
         assert not sent
 
+    @functools.cache
+    def outbox(): return []
+    @ep.task("x", agent=lambda: outbox().append(1) or "done")
+    def test_singleton(trial): assert not outbox()
+
+    class Rig:
+        def __init__(self): self.spoilt = False
+        def spoil(self): self.spoilt = True
+        def go(self): return ep.run(self.spoil, "x")
+
+    def test_rig():
+        rig = Rig()
+        rig.go()
+        assert not rig.spoilt
+
     def test_clock():
         began = time.monotonic()
         ep.run(lambda: time.sleep(0.3) or "done", "x")
@@ -208,9 +224,9 @@ BESIDE = """
 def test_what_lies_beside_the_trial_never_turns_into_a_pass(project, again):
     write_suite(project, BESIDE)
     project.pytest()
-    assert outcomes(project) == (0, 14, 0, 0)
+    assert outcomes(project) == (0, 16, 0, 0)
     assert project.pytest(*again).code == 1
-    assert outcomes(project) == (0, 14, 0, 0)
+    assert outcomes(project) == (0, 16, 0, 0)
     assert not reused(project)
 
 

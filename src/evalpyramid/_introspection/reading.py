@@ -152,6 +152,8 @@ class _Reader:
         module, own_name = home_of(value)
         if not _only_computes(module) or own_name in _REACHING_OUT:
             raise NotKnown(name)
+        if hasattr(value, "cache_info") and not self._by_value:
+            raise NotKnown(name)  # it gives the agent the very same object
         self.found.append(f"{module}.{own_name}")
         self.read(getattr(value, "__wrapped__", None), name)
         if not isinstance(owner := getattr(value, "__self__", None), ModuleType):
@@ -237,6 +239,8 @@ class _Reader:
             self.found.append(ast.dump(definition))
             scope |= imported_in(definition)
             checking = Checking(definition, functools.partial(self._runs_an_agent, scope))
+            if "self" not in given:
+                checking.refuse_if_lent("self")  # the test that holds the object may read it
             for first, *attributes in checking.names():
                 self._attributes.update(attributes)
                 if first in fixtures:
@@ -250,9 +254,11 @@ class _Reader:
 
     def _read_name(self, value: Any, path: list[str], function: FunctionType) -> None:
         """`path` is a variable, and the attributes that are taken of it."""
-        name, uses = path[0], self._variables.uses(path[0], function.__code__.co_filename)
+        name, file = path[0], function.__code__.co_filename
+        is_fixed = self._by_value and isinstance(value, _VALUES + _CODE)
+        uses = set() if is_fixed else self._variables.uses(name, file)
         for attribute in path[1:]:
-            if not isinstance(value, _CODE) and not hasattr(type(value), "cache_info"):
+            if not isinstance(value, _CODE):
                 break
             if "rebound" in uses and not self._by_value:
                 raise NotKnown(name)
