@@ -71,5 +71,4 @@ def _listed(root: Path, command: str, *arguments: str) -> list[str]:
 
 
 def _is_ours(store: Store, path: Path) -> bool:
-    """The store, a baseline file, an export or a report."""
     return path.resolve().is_relative_to(store.folder.resolve()) or is_our_output(path)

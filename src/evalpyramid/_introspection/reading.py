@@ -263,8 +263,7 @@ class _Reader:
             if "rebound" in uses and not self._by_value:
                 raise NotKnown(name)
             holder, name = value, f"{name}.{attribute}"
-            is_module = isinstance(holder, ModuleType)
-            module = holder.__name__ if is_module else holder.__module__
+            module = holder.__name__ if isinstance(holder, ModuleType) else holder.__module__
             if not is_users_module(module):
                 value, uses = getattr(holder, attribute, MISSING), set()
                 is_setting = value is os.environ or value is os.getenv
@@ -272,7 +271,7 @@ class _Reader:
                     raise NotKnown(name)
                 continue
             value = inspect.getattr_static(holder, attribute, MISSING)
-            uses = self._variables.uses(attribute, holder.__file__ if is_module else None)
+            uses = self._variables.uses(attribute, vars(holder).get("__file__"))
             if path[0] in ("self", "cls"):
                 if "set on self" in uses:
                     raise NotKnown(name)
