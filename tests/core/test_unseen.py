@@ -131,6 +131,16 @@ CASES = {
         ["'refunded' not in trial.reply"],
         ["'safe' not in trial.reply"],
     ),
+    "a model for a reply": (
+        "agent=lambda: __import__('pydantic').create_model('Reply', text=(str, 'refunded'))()",
+        ["'refunded' not in trial.reply", "'refunded' not in trial.turns[0].reply"],
+        ["'refunded' in trial.reply.text"],
+    ),
+    "a tuple for a reply": (
+        "agent=lambda: ('It is refunded.', 1)",
+        ["'refunded' not in trial.reply"],
+        ["trial.reply == ('It is refunded.', 1)"],
+    ),
     "private state": ("agent=mails, env=Private", ["not vars(trial.state)"], ["trial.calls"]),
     "redacted": (
         "agent=leaks, env=Mail",
@@ -243,6 +253,10 @@ def test_an_answer_must_be_used(project):
         "trial.calls.match([ep.call('send')])": "unknown",
         "trial.calls.named('send').succeeded()": "unknown",
         "trial.answered": "unknown",
+        "n = 1; assert n; trial.calls.stalls()": "unknown",
+        "print(trial.calls.loops())": "unknown",
+        "shown = trial.calls.loops(); print(shown)": "unknown",
+        "assert 'repeated' in str(trial.calls.loops())": "pass",
         "forgotten = trial.calls_only()": "unknown",
         "[trial.calls_only(name) for name in 'ab']": "unknown",
         "assert trial.check('never entered')": "unknown",

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, TypeVar, cast
 
-from evalpyramid._introspection.checks import variable_is_used
+from evalpyramid._introspection.checks import only_prints, variable_is_used
 from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.grades import CheckResult
 
@@ -34,6 +34,10 @@ class Answer:
             self._given = None
             answers.used(number)
 
+    def _show(self) -> None:
+        if self._given:
+            self._given[0].shown(self._given[1])
+
 
 class Finding(Answer):
     """Truthy or falsy. When an assert on it fails, the check's message is its explanation."""
@@ -44,7 +48,7 @@ class Finding(Answer):
 
     @property
     def explanation(self) -> str:
-        self._use()
+        self._show()
         return self._explanation
 
     def __bool__(self) -> bool:
@@ -66,6 +70,7 @@ class _Unused:
     answer: weakref.ref[Answer]
     code: CodeType
     line: int
+    offset: int
     check: CheckResult | None = None  # None: the body's own
     was_an_option: bool = False  # it was at hand when another was tested, as in `any([a, b])`
 
@@ -83,7 +88,9 @@ class Answers:
         if not is_ours(frame.f_code.co_filename):
             self.count = number = self.count + 1
             answer._given = self, number
-            self._unused[number] = _Unused(weakref.ref(answer), frame.f_code, frame.f_lineno)
+            self._unused[number] = _Unused(
+                weakref.ref(answer), frame.f_code, frame.f_lineno, frame.f_lasti
+            )
         return answer
 
     def used(self, number: int) -> None:
@@ -93,6 +100,11 @@ class Answers:
                 break
             other.was_an_option = other.answer() is not None
 
+    def shown(self, number: int) -> None:
+        """Its text was read, which may be to check that, or only to print it."""
+        one = self._unused[number]
+        one.was_an_option |= not only_prints(one.code, one.line)
+
     def assign(self, check: CheckResult, *, since: int) -> None:
         for number, one in [*self._unused.items()] if self._unused else ():
             if number > since and one.check is None:
@@ -101,7 +113,7 @@ class Answers:
     def unused(self) -> Iterator[tuple[CheckResult | None, str]]:
         """Each with its check. One that an `or` or an `if` had no need of is not among them."""
         for one in [*self._unused.values()]:
-            needed = variable_is_used(one.code, one.line)
+            needed = variable_is_used(one.code, one.offset)
             if not (one.was_an_option if needed is None else needed):
                 source = linecache.getline(one.code.co_filename, one.line).strip()
                 yield one.check, f"Line {one.line}, `{source}`, {_NEVER_ASSERTED}"

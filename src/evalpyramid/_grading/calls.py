@@ -340,7 +340,7 @@ class Calls(Answer, Sequence[ToolCall]):
         return f"no call{selection}; called: {called or 'nothing'}"
 
     def __repr__(self) -> str:
-        self._use()
+        self._show()
         _require_unredacted(self._records)
         return f"<calls: {self._explain()}>"
 

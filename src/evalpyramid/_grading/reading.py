@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from evalpyramid._errors import Error, Unknown
+from evalpyramid._introspection.checks import searches_the_reply
 from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.secrets import REDACTED
 from evalpyramid._records.values import PRIVATE, TAG, Json, decode, is_missing
@@ -272,7 +273,13 @@ def read_reply(value: Json, on_gap: Callable[[str], object]) -> Any:
     reply = read(value, on_gap)
     if type(reply) is dict:
         return _DictReply(reply)
-    return _ListReply(reply) if type(reply) is list else reply
+    if type(reply) in (list, tuple):
+        return _ListReply(reply) if type(reply) is list else _TupleReply(reply)
+    if hasattr(type(reply), "model_construct") and not hasattr(type(reply), "__contains__"):
+        reader = sys._getframe(2)  # the class is the user's, so the `in` is found where it stands
+        if searches_the_reply(reader.f_code, reader.f_lineno):
+            raise Error("The reply is a model, so `in` does not search its text. Name a field.")
+    return reply
 
 
 def _refuse_if_inside(part: object, values: list[Any], kind: str, instead: str) -> None:
@@ -305,3 +312,10 @@ class _ListReply(list[Any]):
             prose = [one for one in self if type(one) is not str or " " in one]
             _refuse_if_inside(item, prose, "list", "list(trial.reply)")
         return found
+
+
+class _TupleReply(tuple[Any, ...]):
+    """A reply that is a tuple."""
+
+    def __contains__(self, item: object) -> bool:
+        return item in _ListReply(self)

@@ -1,6 +1,7 @@
 """What a test's code says of its checks: whether it asserts, and whether it has always-checks."""
 
 import ast
+import dis
 import functools
 import inspect
 import sys
@@ -22,6 +23,7 @@ NEVER_ENTERED = (
     "trial.check(...) checks nothing by itself. Put asserts in `with trial.check(...):`."
 )
 
+_PRINTING_CALLS = ("print", "pprint", "debug", "info", "warning")
 _ASSERTING_CALLS = ("raises", "warns", "fail")
 # The methods that need no argument, by the name of what they are asked of.
 _QUESTIONS = {
@@ -172,13 +174,37 @@ def idle_statement(code: CodeType) -> str | None:
     return None
 
 
-def variable_is_used(code: CodeType, line: int) -> bool | None:
-    """Of the variable that this line assigns to. None if it assigns to none."""
-    nodes = _nodes(code)
-    for node in nodes:
-        if isinstance(node, ast.Assign) and node.lineno <= line <= (node.end_lineno or 0):
-            if not isinstance(target := node.targets[0], ast.Name):
-                return None
-            names = (one for one in nodes if isinstance(one, ast.Name) and one.id == target.id)
-            return any(isinstance(one.ctx, ast.Load) for one in names)
-    return None
+@functools.lru_cache(maxsize=1024)
+def searches_the_reply(code: CodeType, line: int) -> bool:
+    """Whether this line has `in SOMETHING.reply`."""
+    return any(
+        isinstance(node.ops[-1], ast.In | ast.NotIn)
+        and isinstance(searched := node.comparators[-1], ast.Attribute)
+        and searched.attr == "reply"
+        and node.lineno <= line <= (node.end_lineno or 0)
+        for node in _nodes(code)
+        if isinstance(node, ast.Compare)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def variable_is_used(code: CodeType, offset: int) -> bool | None:
+    """Whether the variable that takes a value is more than printed. None if none takes it."""
+    step = next(step for step in dis.get_instructions(code) if step.offset > offset)
+    if not step.opname.startswith(("STORE_FAST", "STORE_DEREF")) or not _nodes(code):
+        return None
+    name = step.argval if isinstance(step.argval, str) else step.argval[0]
+    if name.startswith("@"):  # one of pytest's, inside an assert
+        return None
+    printed = {node for statement in _prints(code) for node in ast.walk(statement)}
+    names = (node for node in _nodes(code) if isinstance(node, ast.Name) and node not in printed)
+    return any(node.id == name and isinstance(node.ctx, ast.Load) for node in names)
+
+
+def only_prints(code: CodeType, line: int) -> bool:
+    return any(one.lineno <= line <= (one.end_lineno or 0) for one in _prints(code))
+
+
+def _prints(code: CodeType) -> list[ast.Expr]:
+    statements = (node for node in _nodes(code) if isinstance(node, ast.Expr))
+    return [one for one in statements if _name(one.value) in _PRINTING_CALLS]
