@@ -100,6 +100,7 @@ class RunSession(Session):
         self._ending = Ending(config, listener, self.run)
         self._redaction = Redaction(config, listener)
         self._inline: InlineTrial | None = None
+        self._uncounted: set[pytest.Item] = set()  # they ran an agent, and are no task
         self._inline_lock = threading.RLock()
         self._status: verdicts.Status | None = None  # of the item under way, once it has one
         self._announcement: list[str] = []
@@ -223,7 +224,9 @@ class RunSession(Session):
             if not run.is_open:
                 self._open()
             if run.plan.policy.confidence is not None:
-                return None  # one trial, found this late, is no part of the statistical test
+                # One trial, found this late, is no part of the statistical test.
+                self._uncounted.add(item)
+                return None
             place = self.collection.place_unmarked(item)
             run.save(place.task)
         return run.inline(place.task, place.number, self._soft_failures)
@@ -235,11 +238,17 @@ class RunSession(Session):
         place = self.collection.places.get(item) or self.collection.skipping.get(item)
         is_subtest = self._is_subtest(call)
         counts = self.run.is_open and item in self.collection.places and not is_subtest
+        has_trial = self.collection.declared_task(item) or (self._inline and self._inline.parts)
+        if is_subtest and has_trial and self._failed_subtests and call.excinfo:
+            # Left as a failure of its own, no threshold could tolerate it and no retry replace it.
+            compat.end_in(call, pytest.skip.Exception("its failure is counted in the trial"))
         if place and counts and place.task.is_ordinary and call.when != "teardown":
             self._conclude_ordinary(item, place, call)
         report = yield
         if place:
             setattr(report, TASK, (place.task.record.id, place.task.record.critical))
+        elif item in self._uncounted:
+            setattr(report, TASK, (item.nodeid, False))
         if is_subtest:
             return report
         status, self._status = self._status, None

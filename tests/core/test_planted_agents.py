@@ -1,0 +1,17 @@
+"""A quick slice of the generated suites, each of which has one bad agent planted in it."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from support import planting
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the suites are run in forked processes")
+@pytest.mark.parametrize("first", [0, 12])
+def test_no_planted_agent_ships_and_its_good_twin_does(first):
+    done = subprocess.run(
+        [sys.executable, planting.__file__, str(first), "12"], capture_output=True, text=True
+    )
+    assert done.stdout == "12 right, 0 wrong\n", done.stdout + done.stderr
