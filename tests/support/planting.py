@@ -326,7 +326,8 @@ class Play:
             "pyproject.toml",
             f"[tool.pytest.ini_options]\npythonpath = ['.']\n"
             "asyncio_default_fixture_loop_scope = 'function'\n"
-            f"[tool.evalpyramid]\n{suite.gate}\n",
+            f"[tool.evalpyramid]\n{suite.gate}\n"
+            "prices = { 'python:app:judge' = { input = 0, output = 0 } }\n",
         )
         self.write("app.py", APP.format(once=suite.once, crashes=suite.crashes))
         self.write("helpers.py", HELPERS)

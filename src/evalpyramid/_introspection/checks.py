@@ -47,6 +47,12 @@ def has_always_check(roots: Iterable[object]) -> bool:
     return any(_marks_always(node) for one in functions for node in _nodes(one.__code__))
 
 
+def may_assert(function: object) -> bool:
+    """Whether it, or any function that it names, asserts outside named checks."""
+    functions = filter(_may_hold_checks, reach(_definitions([function]), _named_by))
+    return any(bare(one.__code__).asserts for one in functions)
+
+
 def skipped_an_always_check(error: BaseException) -> bool:
     """Whether one comes after the line that raised, in any function that was under way."""
     for frame, line in traceback.walk_tb(error.__traceback__):

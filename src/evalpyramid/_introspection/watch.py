@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType, CoroutineType, FrameType
 from typing import Any
 
-from evalpyramid._introspection.checks import bare, idle_statement, lost_its_asserts
+from evalpyramid._introspection.checks import bare, idle_statement, lost_its_asserts, may_assert
 from evalpyramid._introspection.functions import as_written, is_ours, is_users
 from evalpyramid._records.account import current_account
 
@@ -28,6 +28,7 @@ class BodyWatch:
         inner = as_written(body)
         self._code: CodeType | None = getattr(inner, "__code__", None)
         self.found, runs_code = bare(self._code) if self._code else (False, True)
+        self._body = inner
         self.idle: str | None = None  # what checked nothing, in the check under way
         self._needed = runs_code or inner is not body
         self._counting = False
@@ -58,6 +59,8 @@ class BodyWatch:
         setattr(warnings, _UNAWAITED, dropped)
         if thread == threading.main_thread().ident:
             sys.set_coroutine_origin_tracking_depth(depth or 1)
+        elif threads:  # the test's own thread cannot be watched from here
+            self.found = self.found or may_assert(self._body)
         self._undo.append(undo)
         if sys.flags.optimize and self._code:
             self._note_if_stripped(self._code)
