@@ -1,16 +1,30 @@
 """Daemon threads and shared event loops. Work that never ends cannot keep a process up."""
 
 import asyncio
+import contextlib
 import contextvars
 import queue
 import threading
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
+_LOAN_PATIENCE_SECONDS = 2
+
+
+def settle(future: Future[T], function: Callable[[], T]) -> None:
+    """Give a future the outcome of a call, unless it has one."""
+    with contextlib.suppress(InvalidStateError):
+        try:
+            result = function()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
 
 
 class DaemonPool(ThreadPoolExecutor):
@@ -42,10 +56,7 @@ class DaemonPool(ThreadPoolExecutor):
 
         def job() -> None:
             if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(fn(*args, **kwargs))
-                except BaseException as error:
-                    future.set_exception(error)
+                settle(future, lambda: fn(*args, **kwargs))
 
         self.start(job)
         return future
@@ -77,6 +88,7 @@ class _SharedLoop:
         self._name = name
         self._loop: asyncio.AbstractEventLoop | None = None
         self._guard = threading.Lock()
+        self._loans: deque[tuple[threading.Event, threading.Event]] = deque()
 
     def __call__(self) -> asyncio.AbstractEventLoop:
         with self._guard:
@@ -84,9 +96,34 @@ class _SharedLoop:
                 self._loop = asyncio.new_event_loop()
                 self._loop.set_default_executor(pool)
                 threading.Thread(
-                    target=_keep_running, args=(self._loop,), name=self._name, daemon=True
+                    target=self._keep_running, args=(self._loop,), name=self._name, daemon=True
                 ).start()
             return self._loop
+
+    def _keep_running(self, loop: asyncio.AbstractEventLoop) -> None:
+        asyncio.set_event_loop(loop)
+        while not loop.is_closed():
+            _run(loop)
+            while self._loans:
+                given, returned = self._loans.popleft()
+                given.set()
+                returned.wait()
+
+    @contextlib.contextmanager
+    def borrowed(self, loop: asyncio.AbstractEventLoop) -> Iterator[bool]:
+        """Stop the loop, for the calling thread to run. False if something is blocking it."""
+        given, returned = threading.Event(), threading.Event()
+
+        def hand_over() -> None:
+            if not returned.is_set():
+                self._loans.append((given, returned))
+                loop.stop()
+
+        try:
+            loop.call_soon_threadsafe(hand_over)
+            yield given.wait(_LOAN_PATIENCE_SECONDS)
+        finally:
+            returned.set()
 
     def abandon(self, stuck: asyncio.AbstractEventLoop) -> None:
         """Give later work a new loop, because something is blocking this one for good."""
@@ -101,13 +138,17 @@ background_loop = _SharedLoop("evalpyramid-loop")
 service_loop = _SharedLoop("evalpyramid-io")
 
 
-def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
-    asyncio.set_event_loop(loop)
-    while not loop.is_closed():
-        try:
-            loop.run_forever()
-        except (SystemExit, KeyboardInterrupt):
-            continue  # asyncio lets these out of any task; the task's own waiter has them too
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    # asyncio lets these out of any task; the task's own waiter has them too.
+    with contextlib.suppress(SystemExit, KeyboardInterrupt):
+        loop.run_forever()
+
+
+def run_until(loop: asyncio.AbstractEventLoop, future: Future[Any]) -> None:
+    """Run a borrowed loop on this thread."""
+    future.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+    while not future.done():
+        _run(loop)
 
 
 def on_loop(awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop | None = None) -> Future[T]:

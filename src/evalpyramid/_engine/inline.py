@@ -19,7 +19,7 @@ from evalpyramid._records.evidence import Evidence, Failure
 from evalpyramid._records.grades import CheckResult
 from evalpyramid._running import logs
 from evalpyramid._running.job import Job, Say
-from evalpyramid._running.runner import run_one
+from evalpyramid._running.runner import run_here, run_one
 from evalpyramid._settings import Settings
 from evalpyramid._tasks.task import Task, trial_seed
 
@@ -109,11 +109,7 @@ class InlineTrial:
         while (index := self._admit(job)) is None:
             time.sleep(_POLL_SECONDS)
         with logs.captured(echo=True):
-            future = run_one(job, self._seed(index))
-            try:
-                evidence = future.result()
-            finally:
-                future.cancel()
+            evidence = run_here(job, self._seed(index))
         return self._trial(self._keep(index, evidence))
 
     async def run_async(self, job: Job) -> Trial[Any]:

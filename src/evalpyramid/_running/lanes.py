@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from types import FrameType
 from typing import Any, Protocol, TypeVar
 
 from evalpyramid._introspection.functions import is_ours
@@ -109,9 +110,12 @@ class ThreadLane:
 
 def _may_be_interrupted(thread: int) -> bool:
     frame = sys._current_frames().get(thread)
-    if frame is None or is_ours(frame.f_code.co_filename):
-        return False
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _DELICATE
+    return frame is not None and not is_delicate(frame)
+
+
+def is_delicate(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in _DELICATE or is_ours(frame.f_code.co_filename)
 
 
 class _BatchedCalls:

@@ -9,11 +9,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Protocol, TypeAlias
 
 from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.evidence import Evidence, Failure
+from evalpyramid._running import main_thread
 from evalpyramid._running.attempt import Attempt
 from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Lane, LoopLane, ThreadLane
@@ -66,6 +67,44 @@ def run_one(job: Job, seed: int, loop: asyncio.AbstractEventLoop | None = None) 
     future.add_done_callback(lambda _: attempt.abort(_INTERRUPTED) if future.cancelled() else None)
     _start(attempt, loop, contextvars.copy_context())
     return future
+
+
+def run_here(job: Job, seed: int) -> Evidence:
+    """One trial on the calling thread, so that the agent may use what was made on it.
+
+    Only the main thread can be got back at a deadline, so any other waits for `run_one`.
+    """
+    if not main_thread.is_free():
+        future = run_one(job, seed)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+    main = main_thread.MainThread()
+    done: Future[Evidence] = Future()
+
+    def deliver(evidence: Evidence) -> None:
+        watchdog.forget(attempt)
+        done.set_result(evidence)
+        if threading.current_thread() is not threading.main_thread():
+            main.recall()  # it may be stuck in the tear-down
+
+    def begin(lane: Lane, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        watchdog.watch(attempt, shared_loop=loop)
+        attempt.start(lane)
+
+    attempt = Attempt(job, seed, deliver)
+    with main.lent(lambda: attempt.abort(_INTERRUPTED)):
+        if job.agent.is_async:
+            on_loop = main_thread.MainLoopLane(main)
+            on_loop.work(lambda: begin(on_loop, on_loop.loop), done)
+        else:
+            begin(lane := main_thread.MainLane(main))
+            lane.work()
+    if main.interruption:
+        wait([done], _TEAR_DOWN_PATIENCE_SECONDS)
+        raise main.interruption
+    return done.result()
 
 
 class LocalRunner:
@@ -126,7 +165,6 @@ class _LoopProbe:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self._asked: float | None = None
-        self._thread: int | None = getattr(loop, "_thread_id", None)
         self._place: str | None = None
 
     def blocked_at(self, now: float) -> str | None:
@@ -139,11 +177,11 @@ class _LoopProbe:
         return self._place
 
     def _answer(self) -> None:
-        self._thread, self._asked = threading.get_ident(), None
+        self._asked = None
 
     def _where(self) -> str | None:
         """The innermost coroutine's line, which is where the blocking call was made."""
-        frame = sys._current_frames().get(self._thread or 0)
+        frame = sys._current_frames().get(getattr(self.loop, "_thread_id", 0))
         while frame and not frame.f_code.co_flags & _COROUTINE_FLAGS:
             frame = frame.f_back
         if frame is None or is_ours(frame.f_code.co_filename):
