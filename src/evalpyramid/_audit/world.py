@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from evalpyramid._environment.tools import Tools
+from evalpyramid._records.changes import applied, transitions
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.values import TAG, Json, decode, is_missing
 from evalpyramid._running.job import Agent, Job, script_of
@@ -90,7 +91,7 @@ class Replay:
             if move.reaches_the_tool:
                 if (real := next(made, None)) is None:
                     return None
-                state = real.state if real.changed_state else state
+                state = applied(state, real.state) if real.changed_state else state
                 call = call if call.fault else replace(call, result=real.result, error=real.error)
             log.append((call, state))
         return assemble(self.base, log, played.state)
@@ -120,10 +121,9 @@ class Inference:
         self._recorded = recorded
         self._changes: dict[int | None, tuple[Json, Json]] = {}  # by call: before and after
         state = recorded.initial_state
-        for move in sorted(moves_of(recorded), key=lambda move: move.call.finished or 0):
-            if move.call.changed_state:
-                self._changes[move.origin] = state, move.call.state
-                state = move.call.state
+        origins = {id(call): index for index, call in enumerate(recorded.calls)}
+        for call, before, state in transitions(recorded):
+            self._changes[origins[id(call)]] = before, state
         self._without_a_call = state, recorded.state
         self.base = self._play(moves_of(recorded))
 

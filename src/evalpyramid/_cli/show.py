@@ -14,6 +14,7 @@ from evalpyramid._cli.common import has_colour, new_page, open_store, print_json
 from evalpyramid._errors import Error
 from evalpyramid._gate.lookup import find_trial
 from evalpyramid._gate.summary import summarize
+from evalpyramid._records.changes import with_whole_states
 from evalpyramid._records.describe import counted
 from evalpyramid._reports.data import summary_json
 from evalpyramid._reports.terminal import render_summary
@@ -48,6 +49,7 @@ def show(
         if task is not None or trial is not None:
             found, stored, grade = find_trial(store, record, task, trial)
             if json:
+                stored.evidence = with_whole_states(stored.evidence)
                 print_json(asdict(stored) | {"grade": grade and asdict(grade)})
             else:
                 page = new_page()

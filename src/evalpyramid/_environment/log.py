@@ -11,7 +11,9 @@ from evalpyramid._environment.faults import Fault
 from evalpyramid._environment.state import StateReader, under_way
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._records.account import Account, to_microseconds
+from evalpyramid._records.changes import as_changes, is_small
 from evalpyramid._records.evidence import NO_STATE, Call, Failure
+from evalpyramid._records.memo import Memo
 from evalpyramid._records.values import Json, encode_or_missing, is_missing, missing
 
 _CATCHABLE_REFUSALS = 100
@@ -49,6 +51,7 @@ class ToolLog:
         self._max_calls = max_calls
         self._seed = seed
         self._calls: list[Call] = []
+        self._counts: dict[str, int] = {}  # of each tool's calls, where there are faults
         self._ticks = 0
         self._refusals = 0
         self._lock = threading.RLock()
@@ -126,11 +129,13 @@ class ToolLog:
             account = self._account
             call = Call(name, encoded, began=self._ticks, at=account.elapsed(), turn=account.turn)
             self._calls.append(call)
-            fault = self._fault_for(name) if self._faults and with_faults else None
-        return call, fault
+            if not self._faults:
+                return call, None
+            self._counts[name] = self._counts.get(name, 0) + 1
+            return call, self._fault_for(name) if with_faults else None
 
     def _fault_for(self, name: str) -> Fault | None:
-        occurrence = sum(call.name == name for call in self._calls)
+        occurrence = self._counts[name]
         striking = (f for f in self._faults if f.tool == name and f.strikes(occurrence, self._seed))
         return next(striking, None)
 
@@ -150,7 +155,12 @@ class ToolLog:
             call.error = None if error is None else describe_error(error)
             if state != self.state:
                 call.changed_state = True
-                call.state = self.state = state
+                if self.reader.memo is None and is_small(state):
+                    call.state = state
+                else:
+                    call.state = as_changes(self.state, state)
+                    self.reader.memo = self.reader.memo or Memo()
+                self.state = state
 
     def _read_state(self) -> Json:
         try:

@@ -3,13 +3,22 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from evalpyramid._errors import TrialError
 from evalpyramid._records.evidence import NO_STATE
-from evalpyramid._records.values import PRIVATE, Json, Unstorable, encode, encode_fields, missing
+from evalpyramid._records.memo import Memo
+from evalpyramid._records.values import (
+    PRIVATE,
+    Json,
+    Unstorable,
+    current_memo,
+    encode,
+    encode_fields,
+    missing,
+)
 
 WHOLE_ENVIRONMENT = "*"
 # The tools that this code is running inside, or WHOLE_ENVIRONMENT inside a snapshot.
@@ -25,6 +34,7 @@ class StateReader:
         is_ours = callable(snapshot) and not hasattr(snapshot, "evalpyramid_tool")
         self._snapshot = snapshot if is_ours else None
         self.is_async = is_ours and inspect.iscoroutinefunction(snapshot)
+        self.memo: Memo | None = None  # given one once the state proves to be large
 
     def read(self) -> Json:
         if self._environment is None:
@@ -33,9 +43,9 @@ class StateReader:
             return missing("an async snapshot cannot be taken after a tool that is not async")
         try:
             if self._snapshot is None:
-                return self._read_fields()
+                return self._recalling(self._read_fields) if self.memo else self._read_fields()
             with _inside_snapshot():
-                return _encode_snapshot(self._snapshot())
+                return self._encode_snapshot(self._snapshot())
         except Exception as error:
             raise self._explain(error) from error
 
@@ -44,9 +54,23 @@ class StateReader:
             return self.read()
         try:
             with _inside_snapshot():
-                return _encode_snapshot(await self._snapshot())
+                return self._encode_snapshot(await self._snapshot())
         except Exception as error:
             raise self._explain(error) from error
+
+    def _recalling(self, read: Callable[[], Json]) -> Json:
+        if self.memo:
+            self.memo.begin_reading()
+        token = current_memo.set(self.memo)
+        try:
+            return read()
+        finally:
+            current_memo.reset(token)
+
+    def _encode_snapshot(self, snapshot: object) -> Json:
+        if snapshot is NO_STATE:
+            return NO_STATE
+        return self._recalling(lambda: encode(snapshot)) if self.memo else encode(snapshot)
 
     def _read_fields(self) -> Json:
         try:
@@ -111,7 +135,3 @@ def _inside_snapshot() -> Iterator[None]:
         yield
     finally:
         under_way.set(outer)
-
-
-def _encode_snapshot(snapshot: object) -> Json:
-    return NO_STATE if snapshot is NO_STATE else encode(snapshot)

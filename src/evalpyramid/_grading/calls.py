@@ -17,6 +17,7 @@ from evalpyramid._grading.reading import (
     read_arguments,
     why_not_whole,
 )
+from evalpyramid._records.changes import History
 from evalpyramid._records.describe import counted, describe_call, shorten
 from evalpyramid._records.evidence import HOW_TO_OBSERVE, NO_RESULT, Call, Evidence
 from evalpyramid._records.secrets import REDACTED
@@ -83,8 +84,9 @@ class ToolCall:
 
     def _state_at(self, tick: int | None) -> Any:
         self._checklist.note("state")
-        evidence = self._evidence
-        return self._checklist.read(evidence.state if tick is None else state_at(evidence, tick))
+        evidence, checklist = self._evidence, self._checklist
+        state = evidence.state if tick is None else state_at(evidence, tick, checklist)
+        return checklist.read(state)
 
     def __repr__(self) -> str:
         _require_unredacted([self._record])
@@ -123,11 +125,12 @@ def require_observed(evidence: Evidence, allowed: Sequence[str] = ()) -> None:
             raise Unknown(reason)
 
 
-def state_at(evidence: Evidence, tick: int) -> Json:
+def state_at(evidence: Evidence, tick: int, checklist: Checklist) -> Json:
     if evidence.tool_log != "observed" or not evidence.has_tool_log:
         raise Unknown("the state along the way is read only at observed calls; use trial.state")
-    changes = [c for c in evidence.calls if c.changed_state and (c.finished or _NEVER) <= tick]
-    return max(changes, key=_finish).state if changes else evidence.initial_state
+    if checklist.history is None or checklist.history.log is not evidence.calls:
+        checklist.history = History(evidence)
+    return checklist.history.at(tick)
 
 
 def _finish(call: Call) -> float:
@@ -268,8 +271,7 @@ class Calls(Answer, Sequence[ToolCall]):
         calls = self._read_all()
         keys = [self._key(call, call.arguments) for call in calls]
         for period in range(1, len(keys) // repeats + 1):
-            same = [keys[i] == keys[i - period] for i in range(period, len(keys))]
-            if (start := _first_streak(same, period * (repeats - 1))) is not None:
+            if (start := _first_cycle(keys, period, repeats)) is not None:
                 repeated = calls[start : start + period * repeats]
                 if reason := why_not_whole([call.arguments for call in repeated]):
                     raise Unknown(reason)  # they may differ in just that part
@@ -352,6 +354,21 @@ class _NoSuchCall(AssertionError, IndexError):
 def _at_least_two(name: str, value: int) -> None:
     if type(value) is not int or value < 2:
         raise Error(f"{name} is {value!r}, but it must be a whole number, 2 or more.")
+
+
+def _first_cycle(keys: list[str], period: int, repeats: int) -> int | None:
+    """Where `period` keys first come `repeats` times running."""
+    length, last = period * (repeats - 1), len(keys) - period
+    # That is `length` keys in a row that each come again, so one is at a multiple of `length`.
+    for probe in range(0, last, length):
+        start = end = probe
+        while end < min(last, probe + length) and keys[end] == keys[end + period]:
+            end += 1
+        while end > probe and start and keys[start - 1] == keys[start - 1 + period]:
+            start -= 1
+        if end - start >= length:
+            return start
+    return None
 
 
 def _first_streak(flags: list[bool], length: int) -> int | None:

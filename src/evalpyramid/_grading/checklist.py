@@ -13,6 +13,7 @@ from evalpyramid._grading.reading import read
 from evalpyramid._introspection.checks import NEVER_ENTERED
 from evalpyramid._introspection.functions import is_ours
 from evalpyramid._introspection.watch import BodyWatch
+from evalpyramid._records.changes import History
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Verdict
 from evalpyramid._records.values import Json
@@ -64,6 +65,7 @@ class Checklist:
         # What the check under way has read. Outside named checks, that is the body's own check.
         self.reads: dict[str, None] = {}
         self.tools: dict[str, None] = {}
+        self.history: History | None = None  # of the states, once a check reads one along the way
         self.depth = 0
         self._names: set[str] = set()
 

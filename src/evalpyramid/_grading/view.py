@@ -58,7 +58,8 @@ class TurnView:
         if self.number == len(self._evidence.turns):
             return self._checklist.read(self._evidence.state)
         ticks = [call.finished or 0 for call in self._evidence.calls if call.turn <= self._index]
-        return self._checklist.read(state_at(self._evidence, max(ticks, default=0)))
+        state = state_at(self._evidence, max(ticks, default=0), self._checklist)
+        return self._checklist.read(state)
 
     @property
     def seconds(self) -> float:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from evalpyramid._errors import Error
 from evalpyramid._importers import files
+from evalpyramid._records.changes import with_whole_states
 from evalpyramid._records.evidence import Call
 from evalpyramid._records.grades import Label, Outcome, apply_labels, standing_labels
 from evalpyramid._records.runs import Grading, Launch, RunRecord, TaskRecord, TrialRecord
@@ -84,7 +85,7 @@ def _trial(attempts: list[TrialRecord], labels: dict[int, list[Label]]) -> dict[
             {
                 "attempt": trial.attempt,
                 "reused_from": trial.reused_from,
-                "evidence": trial.evidence,
+                "evidence": with_whole_states(trial.evidence),
                 "grade": trial.grade,
                 "labels": [replace(label, trial=0) for label in labels.get(trial.id, [])],
             }

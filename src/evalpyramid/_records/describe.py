@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from evalpyramid._records.evidence import Call
-from evalpyramid._records.secrets import redactor
+from evalpyramid._records.secrets import LONGEST_SECRET, redactor
 from evalpyramid._records.values import Json, plain
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -17,18 +17,17 @@ _CI_COMMAND = re.compile(
     r"|section_(?:start|end)(?=:\d+:)",
     re.MULTILINE | re.IGNORECASE,
 )
-_LONGEST_SECRET = 8_000
 
 
 def shorten(text: str, limit: int) -> str:
     if len(text) > limit:
-        text = redactor.text(text[: limit + _LONGEST_SECRET])  # or half a secret could be left
+        text = redactor.text(text[: limit + LONGEST_SECRET])  # or half a secret could be left
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def ending(text: str, limit: int) -> str:
     """The last characters, which do not begin in the midst of a secret."""
-    return redactor.text(text[-limit - _LONGEST_SECRET :])[-limit:]
+    return redactor.text(text[-limit - LONGEST_SECRET :])[-limit:]
 
 
 def without_ci_commands(text: str) -> str:

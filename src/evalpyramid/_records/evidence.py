@@ -44,7 +44,7 @@ class Call:
     turn: int = 0  # index into Evidence.turns
     fault: str | None = None  # the fault that was injected, in words
     changed_state: bool = False
-    state: Json = None  # the state after this call, kept only if it changed
+    state: Json = None  # the state after this call, if it changed; read it through `changes`
     agent: str | None = None  # the sub-agent that made it, if reported
 
 

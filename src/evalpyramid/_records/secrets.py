@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
+from evalpyramid._records.changes import edited_texts, may_hold_changes, rewrite_states
 from evalpyramid._records.credentials import (
     CUT_KEY,
     SHAPES,
@@ -24,6 +25,8 @@ from evalpyramid._records.values import TAG, Json, fingerprint
 
 REDACTED = "[redacted secret]"
 
+LONGEST_SECRET = 8_000
+
 _COMMON = "zqjxkvbywpfgmuh_cdlrsniotae0123456789. :"  # in rising order
 _SHORTEST_PIECE = 6  # beside the mark of a cut
 _SHORTEST_END = 12  # with no such mark
@@ -34,6 +37,7 @@ _CUT = re.compile(r"\.\.\.|…|\\u2026|(?:\s|\\n)\[cut|(?:\n|\\n)E? *[-+] ")
 # These hints have only common letters, so one search serves them all.
 _UNDERSCORED = [shape.hint for shape in SHAPES if shape.hint.endswith("_")]
 _ANY_UNDERSCORED = re.compile(f"_(?:{'|'.join(f'(?<={hint})' for hint in _UNDERSCORED)})")
+_REDACTED_KEY = re.compile(re.escape(REDACTED) + r'(?:[^"\\]|\\.)*+":')  # in JSON
 _PLAIN_WORD = re.compile(r"[ _-]?[A-Za-z][a-z]*")
 
 
@@ -175,10 +179,16 @@ class Redactor:
 
     def evidence(self, text: str) -> str:
         """As `json`, for a trial's evidence, in which it notes what the agent gave away."""
-        if (clean := self.json(text)) is text:
+        clean, has_changes = self.json(text), may_hold_changes(text)
+        if clean is text and not has_changes:
             return text
-        data = json.loads(clean)
         parts = Evidence.from_json(json.loads(text)).parts
+        if has_changes and self._upsets_changes(parts, None if clean is text else clean):
+            data = self._with_states_redacted_whole(json.loads(text), json.loads(clean))
+        elif clean is text:
+            return text
+        else:
+            data = json.loads(clean)
         for part, stored in zip(parts, [data, *data["further"]], strict=True):
             stored["leaks"] = leaks_of(part)
             for turn, tool, given in _given_out(part):
@@ -186,6 +196,46 @@ class Redactor:
                 self._value(given, alarms)
                 stored["leaks"] += [(turn, tool and self.text(tool), alarm) for alarm in alarms]
         return json.dumps(data, separators=(",", ":"))
+
+    def _upsets_changes(self, parts: list[Evidence], clean: str | None) -> bool:
+        """A secret may be written in pieces, and redacting a key or a text moves what follows."""
+        texts = (text for part in parts for text in edited_texts(part, LONGEST_SECRET))
+        if clean is None:
+            return any(self._text(text, []) != text for text in texts)
+        return any(True for _ in texts) or _REDACTED_KEY.search(clean) is not None
+
+    def _with_states_redacted_whole(self, raw: Json, clean: Json) -> Json:
+        last: tuple[Json, Json] = None, None
+
+        def redact(state: Json, _: object) -> Json:
+            nonlocal last
+            last = state, self._value_again(state, *last)
+            return last[1]
+
+        for part, stored in zip([raw, *raw["further"]], [clean, *clean["further"]], strict=True):
+            rewrite_states(part, redact)
+            for call, stored_call in zip(part["calls"], stored["calls"], strict=True):
+                if call["changed_state"]:
+                    stored_call["state"] = call["state"]
+        return clean
+
+    def _value_again(self, value: Json, earlier: Json, clean: Json) -> Json:
+        """As `_value`, but what it shares with `earlier` is taken from `clean`, that redacted."""
+        if value is earlier:
+            return clean
+        if type(value) is type(earlier) is list:
+            known = dict(zip(map(id, earlier), clean, strict=True))
+            return [known[id(one)] if id(one) in known else self._value(one, []) for one in value]
+        if type(value) is type(earlier) is dict and value.get(TAG) != "bytes":
+            return {
+                (name := key if key in clean else self._text(key, [])): (
+                    self._value_again(item, earlier[key], clean[name])
+                    if key in earlier and REDACTED not in name and earlier.get(TAG) != "bytes"
+                    else self._value(item, [])
+                )
+                for key, item in value.items()
+            }
+        return self._value(value, [])
 
 
 def _given_out(part: Evidence) -> list[tuple[int, str | None, Json]]:

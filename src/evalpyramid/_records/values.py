@@ -15,6 +15,7 @@ import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePath
@@ -22,6 +23,7 @@ from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from evalpyramid._errors import Error, Unknown
+from evalpyramid._records.memo import Memo
 
 Json: TypeAlias = Any
 TAG = "$type"
@@ -30,6 +32,9 @@ PRIVATE = "$private"  # in a state: the fields that were left out, where that co
 _PLAIN = frozenset({str, int, bool, type(None)})
 _BASES: tuple[type, ...] = (str, int, float, list)
 _classes: dict[str, type] = {}  # the last class of each name that was encoded
+_MANY = 16  # items, from which a memo pays
+# Set while a state is read that is likely to be much as it was.
+current_memo: ContextVar[Memo | None] = ContextVar("evalpyramid_memo", default=None)
 
 
 class Unstorable(Error):
@@ -71,16 +76,21 @@ def _encode(value: Any) -> Json:
     if kind in _PLAIN:
         return value
     if kind is list:
+        if len(value) > _MANY:
+            return _items(value.copy())
         items = []
         for item in value.copy():  # a parallel call may be changing it
             items.append(item if type(item) in _PLAIN else _encode(item))
         return items
     if kind is dict:
+        if len(value) > _MANY and current_memo.get():
+            value = value.copy()
+            if TAG not in value and set(map(type, value)) == {str}:
+                return dict(zip(value, _items(value.values()), strict=True))
         encoded = {}
         for key, item in value.items():
             if type(key) is not str or key == TAG:
-                pairs = [[_encode(key), _encode(item)] for key, item in value.items()]
-                return {TAG: "dict", "value": pairs}
+                return {TAG: "dict", "value": _items(map(list, value.items()))}
             encoded[key] = item if type(item) in _PLAIN else _encode(item)
         return encoded
     if kind is float:
@@ -113,7 +123,9 @@ def _instance(kind: str, value: object, content: Json) -> Json:
 
 
 def _items(value: Any) -> Json:
-    return [_encode(item) for item in value]
+    if (memo := current_memo.get()) and len(value := list(value)) > _MANY:
+        return memo.encode(value, _encode)
+    return [item if type(item) in _PLAIN else _encode(item) for item in value]
 
 
 def _sorted_items(value: Any) -> Json:

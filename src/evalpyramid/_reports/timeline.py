@@ -1,16 +1,18 @@
 """One trial in order of time: what was observed, beside what the agent said."""
 
-import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress, count, repeat
+from operator import is_not
 from typing import Literal
 
+from evalpyramid._records.changes import transitions
 from evalpyramid._records.describe import describe_arguments, dollars, duration, shorten
 from evalpyramid._records.evidence import Call, Evidence, Step, total_cost, total_tokens
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import TaskRecord, TrialRecord
-from evalpyramid._records.values import Json, as_text, is_missing, plain
+from evalpyramid._records.values import TAG, Json, as_text, is_missing, plain
 from evalpyramid._reports.text import OUTCOME_STYLES, Page
 
 _VERDICTS = {"pass": ("✓", "green"), "fail": ("✗", "red"), "unknown": ("?", "magenta")}
@@ -52,13 +54,15 @@ def _turns(evidence: Evidence) -> Iterator[Event]:
         calls[min(call.turn, last)].append(call)
     for step in evidence.steps:
         steps[min(step.turn, last)].append(step)
-    before = _states_before(evidence)
+    changed = {
+        id(call): "\n".join(changes(before, after)) for call, before, after in transitions(evidence)
+    }
     for index in range(last + 1):
         turn = evidence.turns[index] if evidence.turns else None
         if turn and _is_there(turn.message):
             who = (turn.user or "user") + (" (simulated)" if turn.simulated else "")
             yield Event("user", who, as_text(turn.message))
-        yield from _actions(evidence, calls[index], steps[index], before)
+        yield from _actions(evidence, calls[index], steps[index], changed)
         if turn and _is_there(turn.reply):
             yield Event("reply", "reply", as_text(turn.reply), reported=True)
 
@@ -67,16 +71,8 @@ def _is_there(value: Json) -> bool:
     return not is_missing(value) or "preview" in value
 
 
-def _states_before(evidence: Evidence) -> dict[int, Json]:
-    """By `id` of the call. Parallel calls leave their states in the order that they finish."""
-    changing = [call for call in evidence.calls if call.changed_state]
-    changing.sort(key=lambda call: call.finished or math.inf)
-    states = [evidence.initial_state, *(call.state for call in changing)]
-    return {id(call): state for call, state in zip(changing, states, strict=False)}
-
-
 def _actions(
-    evidence: Evidence, calls: list[Call], steps: list[Step], before: dict[int, Json]
+    evidence: Evidence, calls: list[Call], steps: list[Step], changed: dict[int, str]
 ) -> Iterator[Event]:
     reported = evidence.tool_log != "observed"
     actions, unmatched = _interleave(calls, steps)
@@ -86,8 +82,7 @@ def _actions(
         if isinstance(action, Call):
             yield _call(action, reported=reported)
             if action.changed_state:
-                changed = "\n".join(changes(before[id(action)], action.state))
-                yield Event("state", "state", changed, reported=reported)
+                yield Event("state", "state", changed[id(action)], reported=reported)
         elif id(action) in unmatched:
             yield _step(action, remark="" if reported else "not in the tool log")
         elif not (reported and calls and action.kind in ("tool_call", "tool_result")):
@@ -147,7 +142,40 @@ def _step(step: Step, remark: str = "") -> Event:
 
 def changes(before: Json, after: Json) -> Iterator[str]:
     """The difference between two encoded states, a line for each field."""
+    before, after = _without_shared(before, after)
     return _changes(plain(before), plain(after), "")
+
+
+def _without_shared(before: Json, after: Json) -> tuple[Json, Json]:
+    """Less the parts that are one object in both, which is most of a large state."""
+    if type(before) is type(after) is dict and before.get(TAG) == after.get(TAG) != "missing":
+        if tag := before.get(TAG):
+            narrow = _without_shared_ends if tag == "dict" else _without_shared
+            was, now = narrow(before["value"], after["value"])
+            return before | {"value": was}, after | {"value": now}
+        was, now = (
+            {key: one[key] for key in compress(one, map(is_not, one.values(), others))}
+            for one, other in ((before, after), (after, before))
+            for others in [map(other.get, one, repeat(...))]
+        )
+        for key in was.keys() & now.keys():
+            was[key], now[key] = _without_shared(was[key], now[key])
+        return was, now
+    if not type(before) is type(after) is list:
+        return before, after
+    if len(before) != len(after):
+        return _without_shared_ends(before, after)
+    was, now = [None] * len(before), [None] * len(after)  # the others keep their places
+    for index in compress(count(), map(is_not, before, after)):
+        was[index], now[index] = _without_shared(before[index], after[index])
+    return was, now
+
+
+def _without_shared_ends(before: list[Json], after: list[Json]) -> tuple[Json, Json]:
+    for _ in range(2):  # from one end, and then from the other
+        start = next(compress(count(), map(is_not, before, after)), min(len(before), len(after)))
+        before, after = before[start:][::-1], after[start:][::-1]
+    return before, after
 
 
 def _changes(before: Json, after: Json, path: str) -> Iterator[str]:
@@ -168,8 +196,8 @@ def _changes(before: Json, after: Json, path: str) -> Iterator[str]:
 
 def _list_changes(before: list[Json], after: list[Json], path: str) -> Iterator[str]:
     if len(before) == len(after):
-        for index, pair in enumerate(zip(before, after, strict=True)):
-            yield from _changes(*pair, f"{path}[{index}]")
+        for index in compress(count(), map(is_not, before, after)):
+            yield from _changes(before[index], after[index], f"{path}[{index}]")
         return
     was, now = Counter(map(repr, before)), Counter(map(repr, after))
     for sign, items in (("−", was - now), ("+", now - was)):

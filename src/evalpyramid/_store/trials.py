@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from evalpyramid._errors import Error
+from evalpyramid._records.changes import is_changes, rewrite_states
 from evalpyramid._records.evidence import (
     Evidence,
     ToolSpec,
@@ -26,13 +28,16 @@ _PREVIEW = 2_000
 
 def cut_evidence(evidence: Json) -> None:
     """Cut what is too large in the JSON form of one trial's evidence, in place."""
-    _cut(evidence, MAX_STATE, initial_state="the starting state", state="the state")
+    states = [evidence["initial_state"], *(call["state"] for call in evidence["calls"])]
+    # No state is larger than all that it is made of. An export's are whole, and become changes.
+    if len(to_json(states)) > MAX_STATE or not any(map(is_changes, states)):
+        rewrite_states(evidence, _cut_state)
+    _cut(evidence, MAX_STATE, state="the state")
     for turn in evidence["turns"]:
         _cut(turn, MAX_VALUE, message="the message", reply="the reply")
     for call in evidence["calls"]:
         name = call["name"]
         _cut(call, MAX_VALUE, arguments=f"what {name} was given", result=f"the result of {name}")
-        _cut(call, MAX_STATE, state=f"the state after {name}")
     for step in evidence["steps"]:
         _cut(step, MAX_VALUE, content="a step")
     for part in evidence["further"]:
@@ -41,11 +46,28 @@ def cut_evidence(evidence: Json) -> None:
 
 def _cut(record: Json, limit: int, **described: str) -> None:
     for key, description in described.items():
-        value = record[key]
-        size = len(value) if isinstance(value, str) else len(to_json(value))
-        if size > limit:
-            reason = f"{description} was cut: {size:,} characters, and the limit is {limit:,}"
-            record[key] = missing(reason, as_text(value)[:_PREVIEW])
+        record[key] = _within(limit, record[key], description)
+
+
+def _cut_state(state: Json, tool: str | None) -> Json:
+    return _within(MAX_STATE, state, f"the state after {tool}" if tool else "the starting state")
+
+
+def _within(limit: int, value: Json, description: str) -> Json:
+    size = len(value) if isinstance(value, str) else len(to_json(value))
+    if size <= limit:
+        return value
+    reason = f"{description} was cut: {size:,} characters, and the limit is {limit:,}"
+    return missing(reason, as_text(_start_of(value))[:_PREVIEW])
+
+
+def _start_of(value: Json) -> Json:
+    """Enough for a preview."""
+    if isinstance(value, dict):
+        return {key: _start_of(item) for key, item in islice(value.items(), _PREVIEW // 4)}
+    if isinstance(value, list):
+        return [*map(_start_of, value[: _PREVIEW // 2])]
+    return value[:_PREVIEW] if isinstance(value, str) else value
 
 
 _SELECT = """
