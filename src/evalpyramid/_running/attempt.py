@@ -19,6 +19,7 @@ from evalpyramid._records.evidence import Evidence, Failure, Who
 from evalpyramid._records.values import Json
 from evalpyramid._running.blame import blame
 from evalpyramid._running.dialogue import Dialogue
+from evalpyramid._running.forks import watch_forks
 from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Lane, ThreadLane
 from evalpyramid._running.live import LiveTrial, Resources, current_trial
@@ -34,6 +35,7 @@ class Attempt:
     """Ends once: when the agent is done, or when `abort` is called from another thread."""
 
     def __init__(self, job: Job, seed: int, deliver: Callable[[Evidence], None]) -> None:
+        watch_forks()
         self.job = job
         self.lane: Lane = ThreadLane()
         self.begun = False

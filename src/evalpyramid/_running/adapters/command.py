@@ -20,7 +20,7 @@ from evalpyramid._records.describe import ending, shorten
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json
 from evalpyramid._running.adapters import templates
-from evalpyramid._running.adapters.programs import CommandLine, Program
+from evalpyramid._running.adapters.programs import CommandLine, Program, reaper
 from evalpyramid._running.dialogue import MAX_REPLY_BYTES, Stream
 from evalpyramid._running.live import live_trial
 from evalpyramid._settings import SWITCH, validate
@@ -138,6 +138,7 @@ class _Child:
         except (OSError, ValueError) as error:
             message = f"{self._name} could not be started ({error})."
             raise TrialError(message, who="environment") from None
+        reaper.tell(self._process.pid, is_running=True)
 
     def run(self, stdin: str, read: Callable[[Iterator[str], Account], Any]) -> Any:
         process = self._process
@@ -182,7 +183,10 @@ class _Child:
                 return
             self._killed = True
             if hasattr(os, "killpg"):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                try:
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                finally:
+                    reaper.tell(self._process.pid, is_running=False)
             else:
                 self._process.kill()
 

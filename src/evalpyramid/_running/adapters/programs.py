@@ -1,9 +1,15 @@
 """A program to start: its arguments, its folder and its variables. No shell is involved."""
 
+import atexit
+import contextlib
+import contextvars
 import hashlib
 import os
 import shlex
 import shutil
+import subprocess
+import sys
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,6 +25,8 @@ _INHERITED = (
     *("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"),
     *("SYSTEMROOT", "PATHEXT", "COMSPEC", "USERPROFILE", "APPDATA", "TEMP", "TMP"),
 )
+_MARK = "EVALPYRAMID_STARTED_BY"
+_REAPING_SECONDS = 5.0
 _LARGEST_HASHED = 8 * 2**20
 
 
@@ -60,7 +68,7 @@ class Program:
         return f"{path.name} {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
     def filled(self, values: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:
-        """Its arguments and its whole environment."""
+        """Its arguments and its whole environment, with which it cannot outlive this process."""
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         if any(name.lower().endswith("_proxy") for name in self.variables):
             environment["NO_PROXY"] = environment["no_proxy"] = "127.0.0.1,localhost"
@@ -74,7 +82,61 @@ class Program:
                 "give its path.",
                 who="environment",
             )
+        environment |= reaper.start()
         return [found, *(templates.fill_text(part, values) for part in rest)], environment
+
+
+class _Reaper:
+    """Our side of `reaping.py`, which is started along with the first program."""
+
+    def __init__(self) -> None:
+        self._pipe: int | None = None
+        self._mark: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def start(self) -> dict[str, str]:
+        """Gives the variable by which it knows a program, and the program's descendants."""
+        with self._lock:
+            if not self._mark and hasattr(os, "killpg"):
+                contextvars.Context().run(self._start)  # it is no part of the trial that came first
+            return self._mark
+
+    def _start(self) -> None:
+        mark = f"{os.getpid()}-{os.urandom(6).hex()}"
+        script = Path(__file__).with_name("reaping.py")
+        theirs, ours = os.pipe()
+        with open(theirs, "rb") as stdin:
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-S", script, f"{_MARK}={mark}"],
+                stdin=stdin,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=os.sep,
+                env={name: value for name, value in os.environ.items() if name != _MARK},
+                start_new_session=True,  # out of reach of a signal to our group
+            )
+        self._pipe, self._mark = ours, {_MARK: mark}
+        atexit.register(self._finish, process)
+        os.register_at_fork(after_in_child=self._let_go)
+
+    def tell(self, group: int, *, is_running: bool) -> None:
+        if self._pipe is not None:
+            with contextlib.suppress(OSError):
+                os.write(self._pipe, f"{'+' if is_running else '-'}{group}\n".encode())
+
+    def _let_go(self) -> None:
+        """A forked process would hold the pipe open. It starts its own reaper if need be."""
+        pipe, self._pipe, self._mark, self._lock = self._pipe, None, {}, threading.Lock()
+        if pipe is not None:
+            os.close(pipe)
+
+    def _finish(self, process: "subprocess.Popen[bytes]") -> None:
+        self._let_go()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_REAPING_SECONDS)
+
+
+reaper = _Reaper()
 
 
 def _split(command: CommandLine) -> list[str]:
