@@ -10,9 +10,9 @@ from typing import Any, Protocol, TypeAlias
 from evalpyramid._errors import Error, Unknown
 from evalpyramid._grading.answers import Answers, last_explanation
 from evalpyramid._grading.reading import read
+from evalpyramid._introspection.body_watch import BodyWatch
 from evalpyramid._introspection.checks import NEVER_ENTERED
 from evalpyramid._introspection.functions import is_ours
-from evalpyramid._introspection.watch import BodyWatch
 from evalpyramid._records.changes import History
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Verdict
