@@ -88,6 +88,7 @@ class Settings:
     cluster: str | None = _option(
         TEXT, None, "ADDRESS: run trials on Dask: local, local:WORKERS or tcp://HOST:PORT"
     )
+    isolate: bool = _option(SWITCH, False, "run each trial in a process of its own")
     ignore_fixtures: tuple[str, ...] = _option(TEXTS, ())
     ignore_changes: tuple[str, ...] = _option(TEXTS, ())
 

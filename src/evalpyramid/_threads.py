@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import os
 import queue
 import threading
 from collections import deque
@@ -14,6 +15,12 @@ T = TypeVar("T")
 
 _IDLE_SECONDS = 30
 _LOAN_PATIENCE_SECONDS = 2
+
+
+def renew_after_fork(owner: Any, *arguments: object) -> None:
+    """A forked process has none of its parent's threads, so what counts on them starts again."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: type(owner).__init__(owner, *arguments))
 
 
 def settle(future: Future[T], function: Callable[[], T]) -> None:
@@ -79,6 +86,7 @@ class DaemonPool(ThreadPoolExecutor):
 
 
 pool = DaemonPool()
+renew_after_fork(pool)
 
 
 class _SharedLoop:
@@ -136,6 +144,8 @@ class _SharedLoop:
 background_loop = _SharedLoop("evalpyramid-loop")
 # No agent runs on this one, so that an agent may block while it waits for a tool.
 service_loop = _SharedLoop("evalpyramid-io")
+renew_after_fork(background_loop, "evalpyramid-loop")
+renew_after_fork(service_loop, "evalpyramid-io")
 
 
 def _run(loop: asyncio.AbstractEventLoop) -> None:

@@ -12,6 +12,7 @@ from importlib.machinery import PathFinder
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from evalpyramid._engine.project import MOST_WALKED_FILES, changed_files, is_our_output, walk
 from evalpyramid._introspection import fingerprints, packages
@@ -47,6 +48,16 @@ class Inputs:
             self.readers[name] = sorted({*self.readers.get(name, ()), *readers})
 
 
+class Reads(NamedTuple):
+    """What a trial's own process has read and imported."""
+
+    files: dict[str, str | None]
+    readers: set[tuple[str, str]]
+    listed: set[str]
+    program_folders: set[str]
+    modules: dict[str, str]  # the file of each
+
+
 @dataclass
 class Changes:
     """What differs from the inputs of a stored run."""
@@ -75,6 +86,7 @@ class InputLog:
         self._saved: tuple[int, int] | None = None
         self._found: dict[str, str | None] = {}  # by path, besides what the watch has read
         self._walked: set[str] = set()
+        self._modules_elsewhere: dict[str, str] = {}
         self._doubts: list[str] = []
         self._jobs: dict[tuple[int, int, int], str] = {}
 
@@ -104,13 +116,40 @@ class InputLog:
         """Trials run in processes that are not watched."""
         self._watch.program_folders.add(str(self._root))
 
+    def reads(self, since: Reads | None = None) -> Reads:
+        """Without `since`, only what it takes to tell later what is new."""
+        watch, before = self._watch, since or Reads({}, set(), set(), set(), {})
+        names = [*sys.modules.keys() - before.modules.keys()]
+        return Reads(
+            {path: found for path, found in watch.files.copy().items() if path not in before.files},
+            watch.readers - before.readers,
+            watch.listed - before.listed,
+            watch.program_folders - before.program_folders,
+            _files_of(names) if since else dict.fromkeys(names, ""),
+        )
+
+    def absorb(self, reads: Reads) -> None:
+        watch, modules = self._watch, self._modules_elsewhere
+        known: list[Collection[object]] = [
+            watch.readers,
+            watch.listed,
+            watch.program_folders,
+            modules,
+        ]
+        before = sum(map(len, known))
+        watch.files.update(reads.files | watch.files)
+        watch.readers |= reads.readers
+        watch.listed |= reads.listed
+        watch.program_folders |= reads.program_folders
+        modules |= reads.modules
+        watch.news += sum(map(len, known)) - before
+
     def _imports(self, owned: set[str]) -> tuple[set[str], dict[str, str]]:
         """Note the loaded modules' files. Gives their top-level names, and those of the user's."""
-        scopes = {n: vars(m) for n, m in sys.modules.copy().items() if type(m) is ModuleType}
         imported, modules = set(), {}
-        for name, scope in scopes.items():
-            file, top = scope.get("__file__"), name.partition(".")[0]
-            if not isinstance(file, str) or is_standard(file) or is_ours(file) or top[:2] == "__":
+        for name, file in (self._modules_elsewhere | _files_of([*sys.modules])).items():
+            top = name.partition(".")[0]
+            if is_standard(file) or is_ours(file) or top[:2] == "__":
                 continue
             imported.add(top)
             if top not in _HARNESS and (is_users(file) or top not in owned):
@@ -236,6 +275,12 @@ def stored_inputs(store: Store, run: str) -> Inputs | None:
     """None for a run of a release that did not keep them."""
     stored = store.inputs.get(run)
     return Inputs(**stored) if stored else None
+
+
+def _files_of(names: Iterable[str]) -> dict[str, str]:
+    loaded = {name: sys.modules.get(name) for name in names}
+    files = {n: vars(m).get("__file__") for n, m in loaded.items() if type(m) is ModuleType}
+    return {name: file for name, file in files.items() if isinstance(file, str)}
 
 
 def _possible_inputs(folder: Path, names: Iterable[str]) -> list[Path]:

@@ -1,7 +1,7 @@
 """Which trials a run needs, and which comes next: fixed in advance, or drawn by the gate."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from evalpyramid._engine.modes import Mode, Work
@@ -40,7 +40,8 @@ class Plan:
         self._run = run
         self._mode = mode
         self._concurrency = concurrency
-        self._waiting: deque[Task] = deque()
+        self._waiting: deque[Iterator[Work]] = deque()
+        self._given_up: set[str] = set()
         self._next: Iterator[Work] = iter(())
         self._open: Counter[str] = Counter()  # trials under way, plus one until all have started
         self._drawn = 0  # and under way
@@ -139,15 +140,21 @@ class Plan:
         """These may start now. The gate draws only where all may."""
         for task in () if self.draws else tasks:
             if task.record.id not in self._open:
-                self._waiting.append(task)
+                self._waiting.append(self._work_of(task))
                 self._open[task.record.id] = 1
+
+    def add_work(self, trials: Iterable[Work]) -> None:
+        """Single trials of ordinary tests, each of which has an item."""
+        for work in trials:
+            self._open[work.task.record.id] += 1
+            self._waiting.append(iter([work]))
 
     def next(self) -> Work | None:
         """None if nothing should start now."""
         if self.draws:
             return self._draw(self.draws) if self._drawn < self._concurrency else None
         while (work := next(self._next, None)) is None and self._waiting:
-            self._next = self._work_of(self._waiting.popleft())
+            self._next = self._waiting.popleft()
         return work
 
     def _draw(self, draws: SequentialPlan) -> Work | None:
@@ -160,6 +167,8 @@ class Plan:
 
     def _work_of(self, task: Task) -> Iterator[Work]:
         for work in self._mode.work_of(task):
+            if task.record.id in self._given_up:
+                break
             self._open[task.record.id] += 1
             yield work
         self._open[task.record.id] -= 1
@@ -173,8 +182,13 @@ class Plan:
         if self.draws and work.launch:
             self._drawn -= 1
             self.draws.record(work.launch, outcome)
-        elif not work.task.is_ordinary:
+        elif not work.task.is_ordinary or work.task.world == "isolated":
             self._open[work.task.record.id] -= 1
+
+    def give_up(self, work: Work) -> None:
+        """Its test could not be set up, so its task's other trials stay pending too."""
+        self._given_up.add(work.task.record.id)
+        self._open[work.task.record.id] -= 1
 
     def is_open(self, task: str) -> bool:
         return not self._decided if self.draws else self._open[task] > 0

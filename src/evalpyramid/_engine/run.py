@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,10 +14,10 @@ from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._engine.inputs import InputLog
 from evalpyramid._engine.modes import Mode, Resumed, Work, choose_mode
 from evalpyramid._engine.plan import Plan
+from evalpyramid._engine.played import Played, Trouble
 from evalpyramid._engine.project import git_state
 from evalpyramid._engine.reuse import Today
 from evalpyramid._engine.scheduler import Scheduler
-from evalpyramid._environment.faults import needed
 from evalpyramid._errors import Error, NoStore, StopRun
 from evalpyramid._gate.comparison import must_show_margin
 from evalpyramid._gate.lookup import load_baseline
@@ -27,11 +27,11 @@ from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._introspection.watching import Watch
 from evalpyramid._records.describe import counted, percent
 from evalpyramid._records.evidence import Evidence
-from evalpyramid._records.grades import CheckResult, Grade, Outcome, decide_outcome
+from evalpyramid._records.grades import PYTEST_CHECK, CheckResult, Grade, Outcome, decide_outcome
 from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip, TrialRecord
 from evalpyramid._records.values import fingerprint
 from evalpyramid._running import logs
-from evalpyramid._running.job import Job, describe_script
+from evalpyramid._running.job import Job
 from evalpyramid._running.runner import watchdog
 from evalpyramid._settings import Settings, load_settings, store_folder
 from evalpyramid._store import new_run_id
@@ -79,6 +79,7 @@ class Run:
         self.invocation = invocation
         self.failure: str | None = None  # why no task can be run
         self.errors: dict[str, BaseException] = {}  # by task: the first, for a debugger
+        self._troubles: dict[str, dict[int, list[Trouble]]] = defaultdict(dict)  # by task and trial
         self._display = display
         self._watch = watch
         self._store: Store | None = None
@@ -89,7 +90,7 @@ class Run:
         self.untried: list[Skip] = []  # tasks that it has no trials of, and may run none for
         self._passes: Counter[str] = Counter()
         self._abandoned = 0  # agent runs that their tests left under way
-        self._inline_grade: Grade | None = None
+        self._last_grade: Grade | None = None
         self._capturing = contextlib.ExitStack()
 
         self._profile = invocation.options.get("profile")
@@ -311,6 +312,7 @@ class Run:
             self._work_until(done)
         if not others_run_on:
             self.stop_capturing()
+            self.start(()).stop_isolating()
 
     def stop_capturing(self) -> None:
         self._capturing.close()
@@ -343,21 +345,13 @@ class Run:
         )
 
     def admit(self, task: Task, job: Job) -> bool:
-        scheduler, record = self.start(()), task.record
+        scheduler = self.start(())
         if not scheduler.admit_trial():
             if self._budget.trials.under_way > self._abandoned and not scheduler.stopped:
                 return False  # what they cost may leave room
             scheduler.stop(scheduler.why_held_back())
             raise StopRun(scheduler.stopped or "")
-        if record.agent is None:
-            record.input, record.faults = describe_script(job.script), [f.tool for f in job.faults]
-            record.agent, record.scripted = job.agent.name, job.agent.scripted
-            self.save(task)
-        if needs := [need for need in needed(job.faults) if need not in record.needed_faults]:
-            record.needed_faults = [*record.needed_faults, *needs]
-            self.save(task)
-        if (intercepts := record.intercepts | job.agent.intercepts()) != record.intercepts:
-            record.intercepts = intercepts
+        if task.learn_from(job):
             self.save(task)
         return True
 
@@ -376,17 +370,41 @@ class Run:
         trial = trials.find(self.id, task.record.id, number)
         if trial is None or (trial.grade and trial.grade.erred != "provider"):
             return trial.grade if trial else None  # rerunning a failure never replaces it
-        self._inline_grade = None
+        self._last_grade = None
         self.start(()).grade(work or Work(task, number), trial, inline.checklist)
-        self._work_until(lambda: self._inline_grade is not None)
-        return self._inline_grade
+        self._work_until(lambda: self._last_grade is not None)
+        return self._last_grade
 
-    def fail_inline(self, task: Task, number: int, why: str) -> None:
+    def hand_in(self, work: Work, played: Played) -> None:
+        """Returns once a trial that its test has played is graded, or the run has stopped."""
+        self._last_grade = None
+        self.start(()).hand_in(work, played)
+        self._work_until(lambda: self._last_grade is not None)
+
+    def played(self, work: Work, played: Played) -> None:
+        if played.troubles:
+            self._troubles[work.task.record.id][work.number] = played.troubles
+        if played.reads:
+            self.today.inputs.absorb(played.reads)
+        if played.learnt:
+            vars(work.task.record).update(played.learnt)
+            self.save(work.task)
+
+    def take_troubles(self, task: Task, numbers: Sequence[int] | None) -> list[Trouble]:
+        """Of these trials, or of all."""
+        by_trial = self._troubles[task.record.id]
+        return [one for number in numbers or sorted(by_trial) for one in by_trial.pop(number, ())]
+
+    def grade_of(self, task: Task, number: int) -> Grade | None:
+        trial = self.open_store().trials.find(self.id, task.record.id, number)
+        return trial.grade if trial else None
+
+    def fail_trial(self, task: Task, number: int, why: str) -> None:
         """pytest failed the test of a trial after it was graded, as a fixture's tear-down can."""
         store = self.open_store()
         trial = store.trials.find(self.id, task.record.id, number)
         if trial and trial.grade and trial.grade.outcome in ("passed", "pending"):
-            checks = [*trial.grade.checks, CheckResult("passes in pytest", "fail", message=why)]
+            checks = [*trial.grade.checks, CheckResult(PYTEST_CHECK, "fail", message=why)]
             store.grades.add_all(
                 store.runs.grading(self.id).number, {trial.id: decide_outcome(checks)}
             )
@@ -397,8 +415,7 @@ class Run:
 
     def graded(self, work: Work, grade: Grade) -> None:
         self._passes[work.task.record.id] += grade.outcome == "passed"
-        if work.task.is_ordinary:
-            self._inline_grade = grade
+        self._last_grade = grade
         self._display.graded(grade.outcome)
 
     def raised(self, work: Work, error: BaseException) -> None:

@@ -9,11 +9,12 @@ import queue
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, cast
 
 from evalpyramid._engine.budget import Budget
 from evalpyramid._engine.modes import Work
 from evalpyramid._engine.plan import Plan
+from evalpyramid._engine.played import Played
 from evalpyramid._errors import StopRun
 from evalpyramid._grading.body import conclude, triage
 from evalpyramid._grading.checklist import Checklist, DeferredCheck
@@ -23,11 +24,16 @@ from evalpyramid._models.usage import price
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import CheckResult, Grade
 from evalpyramid._records.runs import TrialRecord
+from evalpyramid._running.attempt import set_up_seconds
 from evalpyramid._running.runner import LocalRunner, Runner
 from evalpyramid._settings import Settings
 from evalpyramid._store.store import Store
 from evalpyramid._tasks.task import trial_seed
 from evalpyramid._threads import pool
+
+if TYPE_CHECKING:
+    from evalpyramid._engine.isolation import ProcessRunner
+    from evalpyramid._running.supervisor import Target
 
 _PATIENCE_SECONDS = 0.2
 _STORED_AT_ONCE = 32
@@ -42,6 +48,9 @@ class Owner(Protocol):
 
     def storing(self) -> None:
         """Evidence is about to be stored."""
+
+    def played(self, work: Work, played: Played) -> None:
+        """A trial has come back from its own process."""
 
     def graded(self, work: Work, grade: Grade) -> None: ...
 
@@ -72,7 +81,8 @@ class _Judged(NamedTuple):
     result: CheckResult | StopRun
 
 
-_Arrival: TypeAlias = _Judged | tuple[int, Evidence] | StopRun | str  # text is news for the user
+# Text is news for the user.
+_Arrival: TypeAlias = _Judged | tuple[int, Evidence | Played] | StopRun | str
 
 
 class Scheduler:
@@ -92,6 +102,7 @@ class Scheduler:
         self._owner = owner
         self._inbox: queue.SimpleQueue[_Arrival] = queue.SimpleQueue()
         self._runner = self._make_runner()
+        self._processes: ProcessRunner | None = None
         self._judges = Judges(settings, cache=store.verdicts, notify=self._inbox.put)
         self._tickets = itertools.count()
         self._held: Work | None = None  # next in line, but not admitted yet
@@ -112,6 +123,59 @@ class Scheduler:
 
         return ClusterRunner(cluster, concurrency, deliver, self._inbox.put)
 
+    def isolate(self, target: "Target", *, fork: bool) -> None:
+        """From now on, isolated trials are played by `target`. No other may be under way."""
+        from evalpyramid._engine.isolation import ProcessRunner
+
+        self.stop_isolating()
+        concurrency = self._settings.concurrency
+        self._processes = ProcessRunner(target, concurrency, self._inbox.put, fork=fork)
+
+    def stop_isolating(self) -> None:
+        if self._processes:
+            self._processes.close()
+            self._processes = None
+
+    def take(self) -> Work | None:
+        """The next trial of a task that plays them itself, one at a time."""
+        work = self._held = self._held or self._plan.next()
+        if work is None or self.stopped:
+            return None
+        if work.needs_agent and not self.admit_trial():
+            self.stop(self.why_held_back())
+            return None
+        self._held = None
+        self._plan.commit(work)
+        return work
+
+    def stored_evidence(self, work: Work) -> Evidence | None:
+        stored = work.stored or work.borrowed
+        return self._store.trials.get(stored).evidence if stored else None
+
+    def hand_in(self, work: Work, played: Played) -> None:
+        """A trial whose test has both run and checked it, or could not be set up."""
+        if played.evidence is None:
+            if work.needs_agent:
+                self._budget.settle(self._budget.trials, None)
+                self.trials_left = None if self.trials_left is None else self.trials_left + 1
+            self._plan.give_up(work)
+            if work.launch:
+                name = work.task.record.name
+                self.stop(f"{name} was skipped or could not be set up. Mend it, or deselect it.")
+            return
+        if work.stored is None:
+            self._owner.storing()
+            self._store.trials.add(self._run, self._record(work, played.evidence))
+        if trial := self._store.trials.find(self._run, work.task.record.id, work.number):
+            self.grade(work, trial, played.checklist)
+
+    def _record(self, work: Work, evidence: Evidence) -> TrialRecord:
+        task, source = work.task, work.task.source
+        trial = TrialRecord(task.record.id, work.number, evidence, attempt=work.attempt)
+        if work.borrowed and source and source.reused:
+            trial.reused_from = self._store.trials.get(work.borrowed).reused_from or source.run
+        return trial
+
     def work_until(self, done: Callable[[], bool]) -> None:
         """Returns early if the run stops, once the trials under way have been stored."""
         while not done():
@@ -119,7 +183,7 @@ class Scheduler:
             busy = self._running or self._budget.verdicts.under_way
             at_hand = self._unstored or self._unchecked or self._concluded
             if not busy and not at_hand:
-                if self._held or self._unasked:
+                if (self._held and self._held.task.world != "own") or self._unasked:
                     self.stop(self.why_held_back())
                 return
             self._collect(wait=not at_hand)
@@ -166,10 +230,11 @@ class Scheduler:
 
     def pay_for(self, evidence: Evidence) -> None:
         """Charge a trial that was admitted to the budget."""
-        silent = not add_prices(evidence, self._settings).usage
+        used = [one for part in evidence.parts for one in add_prices(part, self._settings).usage]
+        silent = not used
         if silent and not evidence.error and self._budget.limit is not None:
             self._owner.told(_UNMETERED)
-        usage = None if silent and evidence.error else evidence.usage
+        usage = None if silent and evidence.error else used
         self._budget.settle(self._budget.trials, usage)
 
     def why_held_back(self) -> str:
@@ -179,13 +244,16 @@ class Scheduler:
 
     def stop(self, why: str) -> None:
         self.stopped = self.stopped or why
-        for ticket in self._runner.withdraw():
-            del self._running[ticket]
-            self._budget.settle(self._budget.trials, None)
+        for ticket in self._runner.withdraw() + (
+            self._processes.withdraw() if self._processes else []
+        ):
+            if self._running.pop(ticket).needs_agent:
+                self._budget.settle(self._budget.trials, None)
 
     def close(self) -> None:
         """End the trials that are under way, and keep the evidence of those that finished."""
         self._runner.close()
+        self.stop_isolating()
         self._collect(wait=False)
         self._store_evidence()
         self._store_grades()
@@ -204,7 +272,9 @@ class Scheduler:
             and len(self._unasked) < window + 4 * at_once
         ):
             work = self._held = self._held or self._plan.next()
-            if work is None or (work.needs_agent and not self.admit_trial()):
+            if work is None or work.task.world == "own":
+                return
+            if work.needs_agent and not self.admit_trial():
                 return
             self._held = None
             self._plan.commit(work)
@@ -212,14 +282,15 @@ class Scheduler:
 
     def _begin(self, work: Work) -> None:
         task = work.task
-        if work.stored is not None:
+        if task.world == "isolated" and self._processes:
+            self._running[ticket := next(self._tickets)] = work
+            seconds = set_up_seconds(task.job.timeout if task.job else self._settings.timeout)
+            self._processes.submit(ticket, work, seconds, self.stored_evidence(work))
+        elif work.stored is not None:
             self._unchecked.append((work, self._store.trials.get(work.stored)))
-        elif work.borrowed is not None and task.source:
-            original = self._store.trials.get(work.borrowed)
-            copy = TrialRecord(task.record.id, work.number, original.evidence)
-            if task.source.reused:
-                copy.reused_from = original.reused_from or task.source.run
-            self._unstored.append((work, copy))
+        elif work.borrowed is not None:
+            evidence = self._store.trials.get(work.borrowed).evidence
+            self._unstored.append((work, self._record(work, evidence)))
         elif task.job:
             ticket = next(self._tickets)
             self._running[ticket] = work
@@ -249,11 +320,15 @@ class Scheduler:
         if isinstance(arrival, _Judged):
             self._receive_verdict(*arrival)
         elif isinstance(arrival, tuple):
-            ticket, evidence = arrival
-            work = self._running.pop(ticket)
-            trial = TrialRecord(work.task.record.id, work.number, evidence, attempt=work.attempt)
-            self._unstored.append((work, trial))
-            self.pay_for(evidence)
+            work, result = self._running.pop(arrival[0]), arrival[1]
+            if isinstance(result, Played):
+                self._owner.played(work, result)
+                if result.evidence and work.needs_agent:
+                    self.pay_for(result.evidence)
+                self.hand_in(work, result)
+            else:
+                self._unstored.append((work, self._record(work, result)))
+                self.pay_for(result)
         elif isinstance(arrival, str):
             self._owner.told(arrival)
         else:

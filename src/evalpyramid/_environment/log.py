@@ -129,6 +129,8 @@ class ToolLog:
             account = self._account
             call = Call(name, encoded, began=self._ticks, at=account.elapsed(), turn=account.turn)
             self._calls.append(call)
+            if account.journal:
+                account.journal(account, "call", call)
             if not self._faults:
                 return call, None
             self._counts[name] = self._counts.get(name, 0) + 1
@@ -153,6 +155,8 @@ class ToolLog:
             call.seconds = to_microseconds(self._account.elapsed() - (call.at or 0))
             call.result = encoded
             call.error = None if error is None else describe_error(error)
+            if journal := self._account.journal:
+                journal(self._account, "call", call)
             if state != self.state:
                 call.changed_state = True
                 if self.reader.memo is None and is_small(state):

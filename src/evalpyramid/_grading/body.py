@@ -10,6 +10,8 @@ from evalpyramid._grading.checklist import Checklist, DeferredCheck, SoftFailure
 from evalpyramid._grading.leaks import leaked_secrets
 from evalpyramid._grading.trial import Trial
 from evalpyramid._introspection.checks import skipped_an_always_check
+from evalpyramid._introspection.entry import on_entry
+from evalpyramid._introspection.functions import as_written
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
 from evalpyramid._records.runs import TaskRecord
@@ -39,25 +41,31 @@ class Body:
     case: Mapping[str, Any]
     soft_failures: SoftFailures = list
 
-    def run(self, task: TaskRecord, number: int, evidence: Evidence) -> Checklist:
+    def run(
+        self, task: TaskRecord, number: int, evidence: Evidence | Callable[[], Evidence]
+    ) -> Checklist:
+        """Given a function, it runs the agent with that: inside the body's decorators, if any."""
         checklist = Checklist(self.function, self.soft_failures)
+        about: dict[str, Any] = {"case": self.case, "variant": task.variant, "model": task.model}
+        if callable(evidence) and hasattr(self.function, "__wrapped__"):
+            later = _Later(evidence, checklist, task=task.id, number=number, **about)
+            with on_entry(as_written(self.function), later.run_agent):
+                return self._run(task, later, checklist)
+        evidence = evidence() if callable(evidence) else evidence
         if evidence.error and evidence.seconds is None:
             return checklist  # the agent never started
-        trial: Trial[Any] = Trial(
-            evidence,
-            checklist,
-            task=task.id,
-            number=number,
-            case=self.case,
-            variant=task.variant,
-            model=task.model,
-        )
+        trial: Trial[Any] = Trial(evidence, checklist, task=task.id, number=number, **about)
+        return self._run(task, trial, checklist)
+
+    def _run(self, task: TaskRecord, trial: Trial[Any], checklist: Checklist) -> Checklist:
         arguments = {**self.arguments, self.parameter: trial}
+        # By position, since `mock.patch` adds its own arguments after those that it is given.
+        first = [arguments.pop(name) for name in ("self", "cls") if name in arguments]
         stopped = None
         try:
             checklist.watch.open()
             checklist.watch.start()
-            if (returned := self.function(**arguments)) is not None:
+            if (returned := self.function(*first, **arguments)) is not None:
                 _finish(returned)
         except BaseException as error:
             checklist.watch.close()
@@ -68,6 +76,27 @@ class Body:
         if task.swept:
             _keep_always_checks(checklist, stopped)
         return checklist
+
+
+class _Later(Trial[Any]):
+    """A trial whose agent runs when the body's own code begins, or when a decorator reads it."""
+
+    def __init__(self, run_agent: Callable[[], Evidence], checklist: Checklist, **about: Any):
+        super().__init__(Evidence(), checklist, **about)
+        del self._evidence
+        self._run_agent = run_agent
+
+    def run_agent(self) -> None:
+        if "_evidence" not in vars(self):
+            self._checklist.watch.close()
+            self._evidence = self._run_agent()
+            self._checklist.watch.open()
+            self._checklist.watch.start()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_evidence":
+            self.run_agent()
+        return object.__getattribute__(self, name)
 
 
 def _finish(returned: object) -> None:

@@ -52,13 +52,14 @@ def task(
     rephrase: bool | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = False,
     solution: Callable[..., Any] | None = None,
     accept: Mapping[str, str] | None = None,
+    isolate: bool | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., None]]:
     """Make a test a task: the agent is run on the input, and the test's body grades each trial.
 
     Args:
         input: The message, or a list of turns. Give this, `cases` or `recorded`.
         agent: What is tested. A mapping from names to agents makes one variant of each.
-        env: Builds the environment, anew for every trial.
+        env: Builds the environment, anew for every trial. It may take fixtures.
         cases: Rows, each a task: `input`, `id`, and columns that only the body sees.
         state_column: The column of a case that holds keyword arguments for `env`.
         recorded: A stored or imported run, whose trials are graded in place of running an agent.
@@ -77,6 +78,7 @@ def task(
         solution: A reference solution, written like an agent. The audit checks that it passes.
         accept: Faults that may survive the audit, each with the reason. "doing nothing" says that
             an agent may pass without acting.
+        isolate: Whether each trial runs in a process of its own. By default `--eval-isolate`.
     """
     __tracebackhide__ = True
     if inspect.isfunction(input):
@@ -108,6 +110,7 @@ def task(
                 recorded,
                 Rephrasing.from_option(rephrase, lambda path: locate(path, function)),
                 Controls(solution, {} if accept is None else accept),
+                isolate,
             )
             return _as_test(declaration)
         except Error as error:
@@ -121,16 +124,20 @@ def _as_test(declaration: Declaration) -> Callable[..., None]:
     signature = inspect.signature(declaration.function)
     if TRIAL not in signature.parameters:
         raise Error(f"The test must take the finished trial, as a parameter named `{TRIAL}`.")
-    others = signature.replace(
-        parameters=[p for name, p in signature.parameters.items() if name != TRIAL]
-    )
+    own = [p for name, p in signature.parameters.items() if name != TRIAL]
+    envs = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)
+        for name in declaration.env_fixtures
+        if name not in signature.parameters
+    ]
+    others = signature.replace(parameters=sorted([*own, *envs], key=lambda one: one.kind))
 
     @functools.wraps(declaration.function)
     def test(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         if not _plugin.testing:
             raise Error("A task is run by pytest, with the evalpyramid plugin. Or use ep.run().")
-        arguments = others.bind(*args, **kwargs).arguments if args else kwargs
+        arguments = others.bind_partial(*args, **kwargs).arguments if args else kwargs
         _plugin.testing[-1].start().run_task(arguments)
 
     vars(test).update({"__signature__": others, DECLARATION: declaration, "evalpyramid_test": test})

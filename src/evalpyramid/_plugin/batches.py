@@ -1,181 +1,194 @@
-"""Which tasks may run together, going by the fixtures that are set up.
+"""In which world each task's trials run, and which tasks may run together.
 
 pytest's items stay serial. The first task's item starts every later task that can safely start.
 """
 
-import inspect
 import itertools
 from collections import Counter
-from collections.abc import Generator, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from evalpyramid._engine.run import Run
 from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._plugin import compat
-from evalpyramid._plugin.collection import PARAMETER, Collection, will_skip
-from evalpyramid._records.describe import counted
+from evalpyramid._plugin.collection import Collection, Place, will_skip
+from evalpyramid._plugin.fixtures import Fixtures
+from evalpyramid._plugin.player import Player, Turn
+from evalpyramid._records.describe import counted, shorten
 from evalpyramid._tasks.task import Task
 
-_NO_PARAMETER = object()
+if TYPE_CHECKING:
+    from evalpyramid._running.supervisor import Target
 
-
-@dataclass
-class _Active:
-    """A fixture that is set up."""
-
-    value: object
-    node: object  # it is torn down when this node ends
-    parameter: object
-
-
-@dataclass
-class _Needs:
-    """What a test function asks for."""
-
-    fixtures: dict[str, Any]  # by name, the definition; None if it has none
-    spared: set[str]  # ignored fixtures, and those that only they use
-    arguments: list[str]  # the body's own
+_IGNORE = "If trials do not need it, list it under ignore_fixtures."
 
 
 class Batches:
-    """A plugin of its own, which watches fixtures come and go."""
+    """Hands tasks to the run, at the turn of the first item that needs them."""
 
-    def __init__(self, run: Run, collection: Collection, soft_failures: SoftFailures) -> None:
-        self._soft_failures = soft_failures
+    def __init__(
+        self, run: Run, collection: Collection, player: Player, soft_failures: SoftFailures
+    ) -> None:
+        self.fixtures = Fixtures(run.settings.ignore_fixtures)
         self._run = run
         self._collection = collection
+        self._player = player
+        self._soft_failures = soft_failures
         self._started: dict[pytest.Item, Task] = {}
         self._following: dict[pytest.Item, pytest.Item] = {}
-        self._active: dict[Any, _Active] = {}
-        self._needs: dict[tuple[object, str], _Needs] = {}
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(
-        self, fixturedef: Any, request: pytest.FixtureRequest
-    ) -> Generator[None, object, object]:
-        value = yield
-        parameter = getattr(request, "param", _NO_PARAMETER)
-        self._active[fixturedef] = _Active(value, request.node, parameter)
-        return value
+    def choose_worlds(self) -> None:
+        """A re-grade runs no agent, so nothing there needs a world of its own."""
+        run, one_by_one = self._run, dict[str, set[str]]()
+        for item, place in self._collection.places.items() if run.mode.calls_agents else ():
+            task = place.task
+            if not isinstance(item, pytest.Function) or not (task.job or task.is_ordinary):
+                continue
+            isolate = run.settings.isolate if task.isolate is None else task.isolate
+            if isolate and run.invocation.debugs:
+                run.note("Trials were not isolated, since a debugger needs them in its process.")
+            elif isolate and not compat.is_unittest(item):
+                task.world, self.fixtures.will_fork = "isolated", True
+            if task.job and task.world != "isolated" and (cause := self._needs_own_world(item)):
+                task.world = "own"
+                one_by_one.setdefault(cause, set()).add(task.record.id)
+        tasks = sum(map(len, one_by_one.values()))
+        if tasks > 1 or any(
+            t.world == "own" and t.record.trials > 1 for t in self._collection.tasks
+        ):
+            causes = shorten(", ".join(one_by_one), 120)
+            run.note(
+                f"The trials of {counted(tasks, 'task')} ran one at a time because of {causes}. "
+                "--eval-isolate runs them together, each in a process of its own."
+                + (f" {_IGNORE}" if "fixture" in causes else "")
+            )
 
-    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
-        self._active.pop(fixturedef, None)
+    def _needs_own_world(self, item: pytest.Function) -> str | None:
+        if own := self.fixtures.own(item):
+            return f"the fixture {own[0]!r}"
+        # A decorator may patch something for as long as its own test runs.
+        ours = getattr(item.function, "evalpyramid_test", None)
+        if ours is not item.function or hasattr(ours.__wrapped__, "__wrapped__"):
+            return "a decorator"
+        return None
 
-    def take(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any]) -> None:
+    def has_started(self, item: pytest.Item) -> bool:
+        return item in self._started
+
+    def take(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any] | None) -> None:
         """Returns once the item's task is complete, or the run has stopped."""
         if item not in self._started:
-            task.bind(arguments, self._soft_failures)
-            self._start({item: task}, item)
+            if arguments is not None:
+                task.bind(arguments, self._soft_failures)
+            self._start(item)
+        if task.world == "own":
+            self._play_in_turn(item, task)
+            return
         # Anything else that pytest runs might patch what a trial sees, so the batch ends first.
         others_run_on = self._following.get(item) in self._started
         awaited = [task] if others_run_on else [*self._started.values()]
         self._run.wait(awaited, others_run_on=others_run_on)
 
-    def _start(self, batch: dict[pytest.Item, Task], first: pytest.Function) -> None:
+    def _play_in_turn(self, item: pytest.Function, task: Task) -> None:
+        run = self._run
+        while work := run.start(()).take():
+            turn = Turn(task, work.number, run.start(()).stored_evidence(work), run.pay_for)
+            turn.on_checked = lambda played, work=work: run.hand_in(work, played)  # type: ignore[misc]
+            for trouble in self._player.play(item, turn).troubles:
+                if trouble.when == "teardown" and not trouble.is_skip:
+                    run.fail_trial(task, work.number, trouble.text)
+            run.played(work, turn.played)
+
+    def _start(self, first: pytest.Function) -> None:
+        run, places = self._run, self._collection.places
         if not self._started:
-            places = self._collection.places
             items = [item for item in first.session.items if item in places or not will_skip(item)]
             self._following = dict(itertools.pairwise(items))
-        obstacles = [] if self._run.invocation.shared_run else self._extend(batch, first)
+        batch = {first: places[first]}
+        isolated = batch[first].task.world == "isolated"
+        why_no_fork = self.fixtures.why_no_fork() if isolated else None
+        is_worker = run.invocation.shared_run is not None
+        obstacles = [] if is_worker else self._extend(batch, first, afresh=bool(why_no_fork))
         for obstacle, count in () if self._started else Counter(obstacles).most_common(3):
-            advice = " If trials do not need it, list it under ignore_fixtures."
-            self._run.note(
-                f"{counted(count, 'task')} could not run with the first ones because of {obstacle}."
-                + (advice if "fixture" in obstacle else "")
-            )
-        obstacle = f"{obstacles[0]} keeps tasks from running together" if obstacles else ""
-        self._run.start([*batch.values()], obstacle)
-        self._started |= batch
+            if obstacle != "fixtures or decorators of their own":  # which is said already
+                run.note(
+                    f"{counted(count, 'task')} could not run with the first ones because of "
+                    f"{obstacle}." + (f" {_IGNORE}" if "fixture" in obstacle else "")
+                )
+        ordinary = [place for place in batch.values() if place.task.is_ordinary]
+        scheduler = run.start(
+            [place.task for place in batch.values() if not place.task.is_ordinary],
+            f"{obstacles[0]} keeps tasks from running together" if obstacles else None,
+        )
+        run.plan.add_work(filter(None, (run.work_for(p.task, p.number) for p in ordinary)))
+        if isolated:
+            scheduler.isolate(self._target(batch, why_no_fork), fork=not why_no_fork)
+        self._started |= {item: place.task for item, place in batch.items()}
 
-    def _extend(self, batch: dict[pytest.Item, Task], first: pytest.Function) -> list[str]:
+    def _extend(
+        self, batch: dict[pytest.Function, Place], first: pytest.Function, *, afresh: bool
+    ) -> list[str]:
         """Add the later tasks that can start now. Gives what holds back each of the others."""
-        intruders = self._intruders(first)
-        if self._run.has_begun and first in intruders.values():
+        world, intruders = batch[first].task.world, self.fixtures.intruders(first)
+        if self._run.has_begun and (world == "own" or first in intruders.values()):
             return []
         obstacles = []
         item: pytest.Item | None = first
         while item and (item := self._following.get(item)):
-            task = self._collection.declared_task(item)
-            if not task or item in self._started or not isinstance(item, pytest.Function):
+            place = self._collection.places.get(item)
+            if not place or item in self._started or not isinstance(item, pytest.Function):
                 continue
-            if obstacle := self._obstacle(item, intruders):
+            if place.task.is_ordinary and place.task.world != "isolated":
+                continue
+            if "own" in (world, place.task.world):
+                obstacles.append("fixtures or decorators of their own")
+            elif world != place.task.world:
+                obstacles.append("isolating only some of them")
+            elif obstacle := None if afresh else self._obstacle(item, place.task, intruders):
                 obstacles.append(obstacle)
             else:
-                task.bind(self._arguments(item), self._soft_failures)
-                batch[item] = task
+                batch[item] = place
+                if world == "shared":
+                    place.task.bind(self.fixtures.arguments(item), self._soft_failures)
         return obstacles
 
-    def _intruders(self, current: pytest.Function) -> dict[str, object]:
-        """The fixtures that are in force, each with the node whose tests alone may see it."""
-        needs = self._needs_of(current)
-        direct = {name for name in compat.parameters(current) if needs.fixtures.get(name) is None}
-        found = {
-            f"the fixture {definition.argname!r}": active.node
-            for definition, active in self._active.items()
-            if definition.argname not in needs.spared | direct
-            and active.node is not current.session
-        }
-        if _is_wrapped(current):
-            found["a decorator above @ep.task"] = current
-        return found
-
-    def _obstacle(self, item: pytest.Function, intruders: dict[str, object]) -> str | None:
+    def _obstacle(
+        self, item: pytest.Function, task: Task, intruders: dict[str, object]
+    ) -> str | None:
         """What keeps a later item from starting now."""
         if any(isinstance(one, str) for one in compat.conditions(item, "skipif")):
             return "a skipif condition that is a string"
-        if _is_wrapped(item):
+        if (
+            task.world == "shared"
+            and getattr(item.function, "evalpyramid_test", 0) != item.function
+        ):
             return "a decorator above @ep.task"
-        given = compat.parameters(item)
-        for name, definition in self._needs_of(item).fixtures.items():
-            if definition is None and name in given:
-                continue
-            active = self._active.get(definition)
-            if not active or active.parameter is not given.get(name, _NO_PARAMETER):
-                return f"the fixture {name!r}"
+        if name := self.fixtures.lacking(item, isolated=task.world == "isolated"):
+            return f"the fixture {name!r}"
         ancestors = item.listchain() if intruders else ()
         return next((what for what, node in intruders.items() if node not in ancestors), None)
 
-    def _arguments(self, item: pytest.Function) -> dict[str, object]:
-        """What the body of an item with no obstacle takes, besides the trial."""
-        needs, given = self._needs_of(item), compat.parameters(item)
-        values: dict[str, object] = {}
-        for name in needs.arguments:
-            if name in needs.fixtures:
-                definition = needs.fixtures[name]
-                values[name] = given[name] if definition is None else self._active[definition].value
-            elif name == needs.arguments[0] and item.instance is not None:
-                values[name] = item.cls if name == "cls" else item.instance
-        return values
+    def _target(self, batch: dict[pytest.Function, Place], why_no_fork: str | None) -> "Target":
+        """What a trial's process does. Any item of an ordinary test serves for all its trials."""
+        from evalpyramid._plugin.processes import FreshWorker, play_in_own_process
 
-    def _needs_of(self, item: pytest.Function) -> _Needs:
-        key = item.parent, item.originalname
-        if key not in self._needs:
-            known = {
-                name: compat.fixture_definition(item, name)
-                for name in item.fixturenames
-                if name != PARAMETER
-            }
-            arguments = list(inspect.signature(item.function).parameters)
-            optional = _with_dependencies(self._run.settings.ignore_fixtures, known) | {"request"}
-            roots = [name for name in known if name not in optional or name in arguments]
-            needed = _with_dependencies(roots, known) - ({"request"} - set(arguments))
-            fixtures = {name: known[name] for name in known if name in needed}
-            self._needs[key] = _Needs(fixtures, optional - needed, arguments)
-        return self._needs[key]
+        run, invocation = self._run, self._run.invocation
+        items = {place.task.record.id: item for item, place in batch.items()}
+        if why_no_fork:
+            run.note(f"Each isolated trial started pytest afresh, which is slow: {why_no_fork}.")
+            files = {task: (item.nodeid, item.path) for task, item in items.items()}
+            arguments = [*invocation.arguments]
+            return FreshWorker(arguments, invocation.directory, files, invocation.shows_output)
+        renewed = self.fixtures.not_inheritable()
+        for definition, why in renewed.items():
+            run.note(f"Each isolated trial set up the fixture {definition.argname!r} again: {why}.")
+        compat.prepare_to_fork(items.values())
 
+        def play(order: Any, channel: Any) -> None:
+            item = items[order.task]
+            self.fixtures.will_fork = False
+            play_in_own_process(self._player, item, batch[item].task, order, channel, renewed)
 
-def _with_dependencies(names: Iterable[str], known: dict[str, Any]) -> set[str]:
-    found, waiting = set(), list(names)
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting += getattr(known.get(name), "argnames", ())
-    return found
-
-
-def _is_wrapped(item: pytest.Function) -> bool:
-    """Such a decorator may patch something for as long as its own test runs."""
-    return getattr(item.function, "evalpyramid_test", None) is not item.function
+        return play

@@ -1,9 +1,10 @@
 """All that leans on the internals or the versions of pytest and of other plugins."""
 
 import contextlib
+import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -84,6 +85,73 @@ def parameters(item: pytest.Item) -> dict[str, object]:
 def fixture_definition(node: pytest.Item, name: str) -> Any:
     manager: Any = node.config.pluginmanager.get_plugin("funcmanage")
     return (manager.getfixturedefs(name, node) or [None])[-1]
+
+
+def is_per_test(item: pytest.Item, definition: Any) -> bool:
+    """Outside a class, a class's scope is the test's."""
+    scope = getattr(definition, "scope", None)
+    return scope == "function" or (scope == "class" and getattr(item, "cls", None) is None)
+
+
+def is_builtin(definition: Any) -> bool:
+    return str(definition.func.__module__).startswith("_pytest.")
+
+
+@contextlib.contextmanager
+def with_fixtures(item: pytest.Function, *, wider: bool) -> Iterator[None]:
+    """Meanwhile, setting the item up sets up its `wider` fixtures alone, or none."""
+    names = item.fixturenames
+    definitions = {name: fixture_definition(item, name) for name in names if wider}
+    item.fixturenames = [n for n, one in definitions.items() if one and not is_per_test(item, one)]
+    try:
+        yield
+    finally:
+        item.fixturenames = names
+
+
+def run_unreported(item: pytest.Function, staying: Any) -> list[pytest.TestReport]:
+    """Set-up, call and tear-down. What belongs to the node `staying` is left set up."""
+    from _pytest.runner import runtestprotocol
+
+    try:
+        return runtestprotocol(item, log=False, nextitem=staying)
+    finally:
+        if item.cls and hasattr(item, "_instance"):  # so that the next has a new one
+            del item._instance
+            item._obj = None
+
+
+def prepare_to_fork(items: Iterable[pytest.Function]) -> None:
+    """Else each process would choose a folder for `tmp_path`, and might empty another's."""
+    for item in items:
+        if "tmp_path_factory" in item.fixturenames:
+            item.config._tmp_path_factory.getbasetemp()  # type: ignore[attr-defined]
+
+
+def leave_parent(item: pytest.Function, renewed: Collection[Any]) -> None:
+    """In a trial's process: report to no one, and tear down only what is set up from now on."""
+    config: Any = item.config
+    config.hook.pytest_runtest_logreport._hookimpls.clear()
+    if (capture := config.pluginmanager.get_plugin("capturemanager")) and capture._global_capturing:
+        capture._global_capturing.stop_capturing()  # its files are the parent's too
+        capture._global_capturing = None
+        capture.start_global_capturing()
+        capture.suspend_global_capture()
+    stack, ancestors = item.session._setupstate.stack, item.listchain()[:-1]
+    for node, (finalizers, _) in list(stack.items()):
+        finalizers.clear()
+        if node not in ancestors:
+            del stack[node]
+    for definition in renewed:
+        definition.cached_result, definition._finalizers = None, []
+    factory = getattr(config, "_tmp_path_factory", None)
+    if factory and factory._basetemp and "tmp_path_factory" in item.fixturenames:
+        factory._basetemp /= f"trial-{os.getpid()}"
+        factory._basetemp.mkdir(exist_ok=True)
+
+
+def tear_down(session: pytest.Session) -> None:
+    session._setupstate.teardown_exact(None)
 
 
 def conditions(item: pytest.Item, mark: str) -> list[object]:

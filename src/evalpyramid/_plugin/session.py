@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import threading
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -19,8 +19,10 @@ from evalpyramid._plugin.collection import Collection, Place
 from evalpyramid._plugin.ending import STOPPED, Ending, runs_no_test
 from evalpyramid._plugin.exits import Exits
 from evalpyramid._plugin.outcomes import STATUS, TASK
+from evalpyramid._plugin.player import PLAY, Player
 from evalpyramid._plugin.progress import Progress
 from evalpyramid._plugin.redaction import Redaction
+from evalpyramid._plugin.worlds import OwnWorlds
 from evalpyramid._records.runs import Problem
 from evalpyramid._tasks.task import Task
 
@@ -98,7 +100,9 @@ class RunSession(Session):
         self, config: pytest.Config, listener: Listener, options: Mapping[str, Any]
     ) -> None:
         super().__init__(config, listener, options)
-        self._batches = Batches(self.run, self.collection, self._soft_failures)
+        self._player = Player(self.run, listener, self._soft_failures)
+        self._batches = Batches(self.run, self.collection, self._player, self._soft_failures)
+        self._worlds = OwnWorlds(self.run, self.collection, self._batches, self._player)
         self._ending = Ending(config, listener, self.run)
         self._redaction = Redaction(config, listener)
         self._inline: InlineTrial | None = None
@@ -109,7 +113,7 @@ class RunSession(Session):
         if select := self.run.settings.select:
             chosen = filter(None, (config.option.markexpr, select))
             config.option.markexpr = " and ".join(f"({expression})" for expression in chosen)
-        for plugin in (self, self._batches, self._ending, self._redaction):
+        for plugin in (self, self._batches.fixtures, self._worlds, self._ending, self._redaction):
             config.pluginmanager.register(plugin)
 
     @pytest.hookimpl(wrapper=True)
@@ -118,7 +122,7 @@ class RunSession(Session):
     ) -> Generator[None, None, None]:
         self.collection.place(items)
         yield
-        if self.run.mode.continued:
+        if self.run.mode.continued and PLAY not in self._config.stash:
             wanted = {item: self.collection.is_wanted(item) for item in items}
             self._config.hook.pytest_deselected(items=[item for item in items if not wanted[item]])
             items[:] = filter(wanted.get, items)
@@ -126,7 +130,7 @@ class RunSession(Session):
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.collection.settle(session.items)
-        if runs_no_test(self._config):
+        if runs_no_test(self._config) or PLAY in self._config.stash:
             return
         try:
             if self.collection.needs_decision:
@@ -144,6 +148,7 @@ class RunSession(Session):
             if isinstance(plugin, ModuleType) and plugin.__name__.endswith("conftest"):
                 watch_reads(self._config).read(str(plugin.__file__), ANYONE)
         run.open(collection.tasks, collection.selection())
+        self._batches.choose_worlds()
         for note in collection.notes():
             run.note(note)
         self._progress.planned = run.planned_trials
@@ -183,15 +188,37 @@ class RunSession(Session):
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         """An ordinary test is watched from its start, since it may never get to run its agent."""
         place = self.collection.places.get(item)
-        if place and place.task.is_ordinary and self.run.is_open:
+        if place and place.task.is_ordinary and place.task.world == "shared" and self.run.is_open:
             with contextlib.suppress(Error):  # it is raised again where the test is concluded
                 self.inline_trial()
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        """A test whose trials have worlds of their own is called in those. Here it only reports."""
+        __tracebackhide__ = True
+        place = self.collection.places.get(pyfuncitem)
+        if place is None or place.task.world == "shared" or self._player.turn:
+            return None
+        if not self._worlds.is_preparing:
+            self._report(lambda: self._worlds.verdict(pyfuncitem, place))
+        return True
+
     def _take_turn(self, item: pytest.Function, task: Task, arguments: Mapping[str, Any]) -> None:
         __tracebackhide__ = True
-        try:
+
+        def verdict() -> verdicts.Verdict:
             self._batches.take(item, task, arguments)
-            self._status, error = verdicts.of_task(item, self.run, task)
+            return verdicts.of_task(item, self.run, task)
+
+        if self._player.turn:
+            self._player.run_task(self._player.turn, arguments)
+        else:
+            self._report(verdict)
+
+    def _report(self, verdict: Callable[[], verdicts.Verdict]) -> None:
+        __tracebackhide__ = True
+        try:
+            self._status, error = verdict()
         except Error as failure:
             self._status, error = self._stop(failure)
         finally:
@@ -205,6 +232,9 @@ class RunSession(Session):
 
     def inline_trial(self) -> InlineTrial:
         self._redaction.cover_current_test()
+        if turn := self._player.turn:
+            counts = turn.inline and self._listener.phase != "teardown"
+            return turn.inline if turn.inline and counts else InlineTrial(self.run.settings)
         with self._inline_lock:  # a test may call `ep.run` from several threads
             self._inline = self._inline or self._begin_inline()
             return self._inline or InlineTrial(self.run.settings)
@@ -239,11 +269,18 @@ class RunSession(Session):
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         place = self.collection.places.get(item) or self.collection.skipping.get(item)
         is_subtest = self._is_subtest(call)
-        counts = self.run.is_open and item in self.collection.places and not is_subtest
-        has_trial = self.collection.declared_task(item) or (self._inline and self._inline.parts)
+        turn = self._player.turn
+        is_shared = place is not None and place.task.world == "shared"
+        counts = (
+            self.run.is_open and item in self.collection.places and is_shared and not is_subtest
+        )
+        inline = turn.inline if turn else self._inline
+        has_trial = self.collection.declared_task(item) or (inline and inline.parts)
         if is_subtest and has_trial and self._failed_subtests and call.excinfo:
             # Left as a failure of its own, no threshold could tolerate it and no retry replace it.
             compat.end_in(call, pytest.skip.Exception("its failure is counted in the trial"))
+        if turn and not is_subtest:
+            self._player.phase_ended(turn, item, call)
         if place and counts and place.task.is_ordinary and call.when != "teardown":
             self._conclude_ordinary(item, place, call)
         report = yield
@@ -259,7 +296,7 @@ class RunSession(Session):
         if status == "stopped":
             item.session.shouldfail = STOPPED
         if place and counts and place.task.is_ordinary and report.failed and call.when != "setup":
-            self.run.fail_inline(place.task, place.number, compat.cause_of(report))
+            self.run.fail_trial(place.task, place.number, compat.cause_of(report))
         if call.when == "teardown":
             self._end_item()
         return report

@@ -1,13 +1,17 @@
 """The agent's own account of a trial that is under way: its steps, its usage and its log."""
 
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 from evalpyramid._records.evidence import MAX_STEPS, Step, StepKind, Usage
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json
 
 MAX_LOG_CHARACTERS = 64_000
+# Set in a trial's own process, which may die at any moment. It is told of each thing that happens.
+journal: Callable[["Account", str, Any], None] | None = None
 
 
 def to_microseconds(seconds: float) -> float:
@@ -25,6 +29,7 @@ class Account:
         self.turn = 0
         self.started = time.perf_counter()
         self.closed = False
+        self.journal = journal
         self._log: list[str] = []
         self._logged = 0
 
@@ -45,6 +50,8 @@ class Account:
     def add_usage(self, usage: Usage) -> None:
         if not self.closed:
             self.usage.append(usage)
+            if self.journal:
+                self.journal(self, "usage", usage)
 
     def write(self, text: str) -> None:
         room = MAX_LOG_CHARACTERS - self._logged

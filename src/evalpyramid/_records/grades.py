@@ -16,6 +16,7 @@ Outcome: TypeAlias = Literal["passed", "failed", "errored", "pending"]
 
 GRADERS: tuple[Grader, ...] = ("code", "judge", "human")
 BODY_CHECK = "test body"  # the name of the check that asserts outside named checks make
+PYTEST_CHECK = "passes in pytest"  # fails where pytest failed the test after its body
 
 
 @dataclass

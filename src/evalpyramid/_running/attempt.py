@@ -31,6 +31,10 @@ _LEAST_SET_UP_SECONDS = 30.0
 _used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
+def set_up_seconds(timeout: float) -> float:
+    return max(timeout, _LEAST_SET_UP_SECONDS)
+
+
 class Attempt:
     """Ends once: when the agent is done, or when `abort` is called from another thread."""
 
@@ -53,7 +57,7 @@ class Attempt:
     def start(self, lane: Lane) -> None:
         """May be called again with another lane, for as long as the trial has not begun."""
         self.lane = lane
-        self.deadline = time.perf_counter() + max(self.job.timeout, _LEAST_SET_UP_SECONDS)
+        self.deadline = time.perf_counter() + set_up_seconds(self.job.timeout)
         lane.start(lambda: self._play(lane))
 
     def check(self, now: float, remark: str = "") -> None:
@@ -136,6 +140,8 @@ class Attempt:
             self._phase = "agent"
             self._account.started = time.perf_counter()
             self.deadline = self._log.deadline = self._account.started + self.job.timeout
+            if journal := self._account.journal:
+                journal(self._account, "start", (self.job.timeout, self._evidence.tools))
             return True
 
     @property
@@ -157,7 +163,7 @@ class Attempt:
             evidence, account = self._evidence, self._account
             evidence.seconds = self._dialogue.agent_seconds() if self._phase == "agent" else None
             self._phase = "tear-down"
-            self.deadline = time.perf_counter() + max(self.job.timeout, _LEAST_SET_UP_SECONDS)
+            self.deadline = time.perf_counter() + set_up_seconds(self.job.timeout)
         evidence.calls = self._log.seal()
         if missed := self._log.missed:
             evidence.tools = [replace(tool, missed=tool.name in missed) for tool in evidence.tools]
@@ -170,6 +176,8 @@ class Attempt:
             evidence.tool_log = "missing"  # an empty log would say that nothing was called
         evidence.error = failure
         evidence.ended = None if failure else self._dialogue.ended
+        if account.journal:
+            account.journal(account, "stop", failure)
         return True
 
     async def _wind_up(self, lane: Lane) -> None:
@@ -203,7 +211,8 @@ async def _build_environment(job: Job, resources: Resources, lane: Lane) -> Any:
     """From a class, a function, a generator that yields it, or a context manager; sync or async."""
     if job.env is None:
         return None
-    built = job.env(**copy.deepcopy(job.starting_state)) if job.starting_state else job.env()
+    state = copy.deepcopy(job.starting_state) if job.starting_state else {}
+    built = job.env(**state, **job.fixtures) if job.fixtures else job.env(**state)
     if inspect.iscoroutine(built):
         built = await lane.wait(built)
     if inspect.isgenerator(built):

@@ -5,7 +5,6 @@ each trial is pinned to one worker, and if that worker goes, the trial is record
 """
 
 import contextlib
-import json
 import logging
 import os
 import re
@@ -181,7 +180,7 @@ class ClusterRunner:
             evidence = _lost(f"The worker {trial.worker} went away during the trial.")
         elif status == "finished":
             try:
-                evidence = Evidence.from_json(json.loads(trial.future.result(_SILENT_SECONDS)))
+                evidence = handover.unpack_evidence(trial.future.result(_SILENT_SECONDS))
             except (OSError, TimeoutError):
                 return  # the next listing tells whether its worker has gone
         elif status == "error":

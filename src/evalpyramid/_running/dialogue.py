@@ -97,6 +97,8 @@ class Dialogue:
             watch_spans()  # the turn before may have imported the SDK
         self._usage_before = len(self._account.usage)
         self.turns.append(turn)
+        if journal := self._account.journal:
+            journal(self._account, "turn", turn)
         started = time.perf_counter()
         reply = function(**arguments)
         if type(reply) is not str:

@@ -225,3 +225,4 @@ class Job:
     faults: Sequence[Fault] = ()
     max_calls: int = DEFAULT_MAX_CALLS
     must_be_fresh: bool = True  # False when a test hands over an environment of its own
+    fixtures: Mapping[str, Any] | None = None  # further arguments for `env`, which are not copied

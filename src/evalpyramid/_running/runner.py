@@ -18,7 +18,7 @@ from evalpyramid._running import main_thread
 from evalpyramid._running.attempt import Attempt
 from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Lane, LoopLane, ThreadLane
-from evalpyramid._threads import background_loop
+from evalpyramid._threads import background_loop, renew_after_fork
 
 Deliver: TypeAlias = Callable[[int, Evidence], None]  # a ticket, and what came of it
 
@@ -249,3 +249,4 @@ class Watchdog:
 
 
 watchdog = Watchdog()
+renew_after_fork(watchdog)

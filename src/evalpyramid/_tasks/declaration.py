@@ -1,5 +1,6 @@
 """What `@ep.task` was told, checked, and spelt out as one task per case and variant."""
 
+import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._introspection import fingerprints
 from evalpyramid._records.values import decode, encode_or_missing, fingerprint
 from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, describe_script, script_of
-from evalpyramid._settings import COUNT, POSITIVE, TEXT, Settings, validate
+from evalpyramid._settings import COUNT, POSITIVE, SWITCH, TEXT, Settings, validate
 from evalpyramid._store.store import Store
 from evalpyramid._tasks.controls import Controls
 from evalpyramid._tasks.task import Source, Task, TaskOptions
@@ -41,10 +42,12 @@ class Declaration:
     recorded: str | None = None
     rephrasing: Rephrasing = field(default_factory=Rephrasing)
     controls: Controls = field(default_factory=Controls)
+    isolate: bool | None = None
 
     def __post_init__(self) -> None:
         check_trial_options(self.env, self.faults, self.timeout, self.max_calls)
         validate("state_column", self.state_column, TEXT)
+        validate("isolate", self.isolate, SWITCH)
         validate("recorded", self.recorded, TEXT)
         if self.state_column and self.env is None:
             raise Error("state_column names a starting state, but there is no env to take it.")
@@ -67,6 +70,17 @@ class Declaration:
     def _files_in(self, dependencies: Mapping[str, Any]) -> list[Path]:
         values = [self._of_variant(v, name) for v in dependencies.values() for name in self.agents]
         return [locate(value, self.function) for value in values if isinstance(value, Path)]
+
+    @cached_property
+    def env_fixtures(self) -> list[str]:
+        """The parameters of `env` that have no default, and that no starting state gives."""
+        try:
+            parameters = inspect.signature(self.env).parameters.values() if self.env else []
+            given = {name for case in self.cases for name in self._starting_state(case) or ()}
+        except (ValueError, Error):  # it has no signature; or the case's own task will say so
+            return []
+        named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        return [p.name for p in named if p.default is p.empty and p.name not in given]
 
     @property
     def declared_files(self) -> list[Path]:
@@ -132,6 +146,7 @@ class Declaration:
         }
         task = Task(record, self.function, job, None, case, self.controls, label)
         task.label = "-".join(filter(None, (label, variant)))
+        task.isolate, task.env_fixtures = self.isolate, self.env_fixtures
         task.in_family = task.label != label
         task.open_count = not (options.trials or settings.trials)
         return task

@@ -1,11 +1,13 @@
 """A task, in the one shape that it has from its declaration to its last grade."""
 
+import inspect
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
+from evalpyramid._environment.faults import needed
 from evalpyramid._errors import Error, choices
 from evalpyramid._grading.body import Body
 from evalpyramid._grading.checklist import Checklist, SoftFailures
@@ -86,6 +88,11 @@ class Task:
     expected_to_fail: bool = False
     names_files: bool = False  # in `depends_on`
     constants: Mapping[str, object] = field(default_factory=dict)  # arguments that are no fixtures
+    isolate: bool | None = None  # None: as the run does
+    # Where its trials run: together in this process, one at a time with fixtures and patches of
+    # their own, or each in a process.
+    world: Literal["shared", "own", "isolated"] = "shared"
+    env_fixtures: Sequence[str] = ()  # what its environment's factory takes
     # Checks one trial, given its number and evidence. Set once the test's fixtures are ready.
     body: Callable[[int, Evidence], Checklist] | None = None
     inline_jobs: list[Job] = field(default_factory=list)  # what its test has given to `ep.run`
@@ -119,9 +126,43 @@ class Task:
         return replace(self, record=record)
 
     def bind(self, arguments: Mapping[str, Any], soft_failures: SoftFailures) -> None:
-        """Give the test what it takes besides the trial."""
-        body = Body(self.test, TRIAL, arguments, self.case, soft_failures)
+        """Give it its fixtures, for all its trials."""
+        self.job, body = self._with(arguments, soft_failures)
         self.body = partial(body.run, self.record)
+
+    def play(
+        self,
+        number: int,
+        arguments: Mapping[str, Any],
+        soft_failures: SoftFailures,
+        run_agent: Callable[[Job], Evidence],
+    ) -> Checklist:
+        """One trial, with fixtures that were set up for it alone."""
+        job, body = self._with(arguments, soft_failures)
+        assert job is not None
+        return body.run(self.record, number, partial(run_agent, job))
+
+    def _with(
+        self, arguments: Mapping[str, Any], soft_failures: SoftFailures
+    ) -> tuple[Job | None, Body]:
+        job = self.job
+        if job and self.env_fixtures:
+            job = replace(job, fixtures={name: arguments[name] for name in self.env_fixtures})
+            only_envs = set(self.env_fixtures) - inspect.signature(self.test).parameters.keys()
+            arguments = {k: value for k, value in arguments.items() if k not in only_envs}
+        return job, Body(self.test, TRIAL, arguments, self.case, soft_failures)
+
+    def learn_from(self, job: Job) -> dict[str, Any]:
+        """An ordinary test tells of its agent only as it runs. Gives the fields that changed."""
+        record, told = self.record, dict[str, Any]()
+        if record.agent is None:
+            told = {"agent": job.agent.name, "scripted": job.agent.scripted}
+            told |= {"input": describe_script(job.script), "faults": [f.tool for f in job.faults]}
+        told["needed_faults"] = [*dict.fromkeys([*record.needed_faults, *needed(job.faults)])]
+        told["intercepts"] = record.intercepts | job.agent.intercepts()
+        changed = {name: value for name, value in told.items() if getattr(record, name) != value}
+        vars(record).update(changed)
+        return changed
 
     def expect_failure(self) -> None:
         """It counts in the suite's rate, and does not block by itself unless it is critical."""

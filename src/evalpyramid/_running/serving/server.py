@@ -14,7 +14,7 @@ from starlette.routing import Route, Router
 
 from evalpyramid._records.values import Json
 from evalpyramid._running.serving import ENDED, find_trial
-from evalpyramid._threads import on_loop, service_loop
+from evalpyramid._threads import on_loop, renew_after_fork, service_loop
 
 _TOOL_FAILED = 422  # not a 5xx, which would read as an outage and invite a retry
 _KEEP_ALIVE_SECONDS = 3600  # closing an idle connection races with a client that is reusing it
@@ -100,3 +100,4 @@ class _Server:
 
 
 server = _Server()
+renew_after_fork(server)

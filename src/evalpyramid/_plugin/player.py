@@ -1,0 +1,110 @@
+"""Playing one trial as a test of its own: set-up, agent, body and tear-down, with no report."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NoReturn, cast
+
+import pytest
+
+from evalpyramid._engine.inline import InlineTrial
+from evalpyramid._engine.played import Played, Trouble
+from evalpyramid._engine.run import Run
+from evalpyramid._grading.checklist import SoftFailures
+from evalpyramid._plugin import Listener, compat
+from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.grades import BODY_CHECK
+from evalpyramid._running import logs
+from evalpyramid._running.job import Job
+from evalpyramid._running.runner import run_here
+from evalpyramid._tasks.task import Task, trial_seed
+
+
+@dataclass
+class Turn:
+    """One execution of an item for one of its trials."""
+
+    task: Task
+    number: int
+    stored: Evidence | None
+    pay_for: Callable[[Evidence], Evidence]
+    # Called before the tear-down, since a judge may need what the fixtures have set up.
+    on_checked: Callable[[Played], object] = lambda _: None
+    played: Played = field(default_factory=Played)
+    inline: InlineTrial | None = None
+
+    def admit(self, task: Task, job: Job) -> bool:
+        """It was admitted as a whole."""
+        self.played.learnt |= task.learn_from(job)
+        return True
+
+
+class Player:
+    """The session asks it first, whenever a test calls for an agent or ends a phase."""
+
+    def __init__(self, run: Run, listener: Listener, soft_failures: SoftFailures) -> None:
+        self._listener = listener
+        self.turn: Turn | None = None
+        self.run = run
+        self._soft_failures = soft_failures
+
+    def play(self, item: pytest.Function, turn: Turn, *, is_last: bool = False) -> Played:
+        """Wider fixtures stay set up, unless it `is_last` in its process."""
+        settings, self.turn = self.run.settings, turn
+        self._listener.item = item  # a fork may have been made at another's turn
+        if turn.task.is_ordinary:
+            turn.inline = InlineTrial(
+                settings,
+                turn.task,
+                turn.number,
+                stored=turn.stored,
+                payer=turn,
+                soft_failures=self._soft_failures,
+            )
+        try:
+            reports = compat.run_unreported(item, None if is_last else item.parent)
+        finally:
+            self.turn = None
+            if turn.inline:
+                turn.inline.abandon()
+        for report in (report for report in reports if report.failed):
+            for trouble in (one for one in turn.played.troubles if one.when == report.when):
+                cause = compat.cause_of(report).partition("\n")[0]
+                trouble.text = f"{cause}\n\n{report.longreprtext}"
+        return turn.played
+
+    def run_task(self, turn: Turn, arguments: Mapping[str, Any]) -> None:
+        def run_agent(job: Job) -> Evidence:
+            if turn.stored is None:
+                seed = trial_seed(self.run.settings.seed, turn.task.record.id, turn.number)
+                with logs.captured(echo=self.run.invocation.shows_output):
+                    turn.stored = turn.pay_for(run_here(job, seed))
+            turn.played.evidence = turn.stored
+            return turn.stored
+
+        if turn.played.evidence is None:  # a decorator may call the test again
+            turn.played.checklist = turn.task.play(
+                turn.number, arguments, self._soft_failures, run_agent
+            )
+
+    def phase_ended(self, turn: Turn, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        error, played, inline = compat.error_of(item, call), turn.played, turn.inline
+        when = cast(Literal["setup", "call", "teardown"], call.when)
+        if error is not None:
+            played.troubles.append(Trouble(when, str(error), compat.is_skip(error), error))
+        if when == "teardown" or (when == "setup" and error is None):
+            return
+        if inline and (inline.parts or (when == "call" and not compat.is_skip(error))):
+            inline.close(error)
+            played.evidence, played.checklist = inline.evidence, inline.checklist
+        elif played.evidence and error:  # of a decorator above @ep.task, as it ended
+            played.checklist.record(played.checklist.unique(BODY_CHECK), error, mandatory=True)
+            played.troubles.pop()
+        elif not played.evidence and not error:
+            why = "A decorator never called the test, so its agent was not run."
+            stopped = played.checklist.first_error
+            played.troubles.append(Trouble(when, str(stopped or why), error=stopped))
+        turn.on_checked(played)
+
+
+# In a worker that was started afresh: plays the one trial that it is there for, and exits.
+PLAY = pytest.StashKey[Callable[[Player, pytest.Function, Task], NoReturn]]()

@@ -1,0 +1,100 @@
+"""What the process of an isolated trial does, whether it was forked or started afresh."""
+
+import os
+import sys
+from collections.abc import Collection, Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from evalpyramid._engine.isolation import Order, send_back
+from evalpyramid._engine.scheduler import add_prices
+from evalpyramid._plugin import compat
+from evalpyramid._plugin.player import PLAY, Player, Turn
+from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.grades import PYTEST_CHECK, CheckResult
+from evalpyramid._running.handover import keep_journal, unpack_evidence
+from evalpyramid._running.supervisor import Channel
+from evalpyramid._tasks.task import Task
+
+
+def play_in_own_process(
+    player: Player,
+    item: pytest.Function,
+    task: Task,
+    order: Order,
+    channel: Channel,
+    renewed: Collection[Any] = (),
+) -> None:
+    """`renewed` are the wider fixtures that it must not take over from pytest's process."""
+    run, reads = player.run, player.run.today.inputs.reads()
+
+    def pay_for(evidence: Evidence) -> Evidence:
+        return run.open_store().trials.as_stored(add_prices(evidence, run.settings))
+
+    compat.leave_parent(item, renewed)
+    keep_journal(channel.send, channel.allow, order.seconds)
+    channel.allow(order.seconds)
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed()  # as Python does for `random`, or every trial would draw the same
+    stored = unpack_evidence(order.stored) if order.stored else None
+    try:
+        played = player.play(item, Turn(task, order.number, stored, pay_for), is_last=True)
+    except KeyboardInterrupt:
+        compat.tear_down(item.session)
+        raise
+    for trouble in played.troubles:
+        if trouble.when == "teardown" and not trouble.is_skip:
+            played.checklist.add(CheckResult(PYTEST_CHECK, "fail", message=trouble.text))
+    played.reads = run.today.inputs.reads(since=reads)
+    sys.stdout.flush()
+    send_back(played, channel)
+
+
+@dataclass
+class FreshWorker:
+    """Where a process cannot be forked: pytest is started again, and collects the one file."""
+
+    arguments: list[str]
+    directory: Path
+    items: dict[str, tuple[str, Path]]  # by task: its item, and that item's file
+    shows_output: bool
+
+    def __call__(self, order: Order, channel: Channel) -> None:
+        os.chdir(self.directory)
+        for descriptor in () if self.shows_output else (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        pytest.main([*self.arguments], plugins=[_Worker(order, channel, *self.items[order.task])])
+
+
+@dataclass(eq=False)
+class _Worker:
+    """The hooks that make such a pytest play its trial, and nothing else."""
+
+    _order: Order
+    _channel: Channel
+    _node: str
+    _file: Path
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        compat.run_plainly(config)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        session.config.args = [str(self._file)]
+        session.config.stash[PLAY] = self._play
+
+    def _play(self, player: Player, item: pytest.Function, task: Task) -> NoReturn:
+        play_in_own_process(player, item, task, self._order, self._channel)
+        os._exit(0)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        for item in session.items:
+            if item.nodeid == self._node:
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        os._exit(1)
