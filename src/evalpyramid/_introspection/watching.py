@@ -69,6 +69,8 @@ class Watch:
         if (path := _absolute(file)) is None or ".pyc" in path[-24:]:
             return
         if flags & (os.O_WRONLY | os.O_RDWR) and path not in self.written:
+            if os.path.isdir(path):  # for a temporary file with no name
+                return
             self.written.add(path)
             if flags & os.O_TRUNC or not os.path.exists(path):
                 self._made.update((path, os.path.realpath(path)))
