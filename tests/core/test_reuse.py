@@ -31,6 +31,8 @@ def reused(project):
 AGENTS = {
     "read in the trial": "def agent(): return (OUT / 'p.md').read_text()",
     "read at import": "TEXT = (OUT / 'p.md').read_text()\n    def agent(): return TEXT",
+    "read beside a nameless file": "import tempfile\n    def agent(): "
+    "return tempfile.TemporaryFile(dir=OUT) and (OUT / 'p.md').read_text()",
     "imported": "import core\n    def agent(): return core.TEXT",
     "imported late": "def agent(): return __import__('core').TEXT",
     "listed": "def agent(): return 'bad' if len(os.listdir(OUT / 'rules')) else 'good'",

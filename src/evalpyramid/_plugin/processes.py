@@ -11,7 +11,7 @@ import pytest
 
 from evalpyramid._engine.isolation import Order, send_back
 from evalpyramid._engine.scheduler import add_prices
-from evalpyramid._plugin import compat
+from evalpyramid._plugin import compat, exits
 from evalpyramid._plugin.player import PLAY, Player, Turn
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import PYTEST_CHECK, CheckResult
@@ -34,6 +34,7 @@ def play_in_own_process(
     def pay_for(evidence: Evidence) -> Evidence:
         return run.open_store().trials.as_stored(add_prices(evidence, run.settings))
 
+    exits.uninstall()
     compat.leave_parent(item, renewed)
     keep_journal(channel.send, channel.allow, order.seconds)
     channel.allow(order.seconds)
