@@ -161,3 +161,23 @@ def test_a_real_environment_is_never_built_and_its_faults_are_still_planted(proj
         (True, False),
         (False, True),
     ]
+
+
+def test_an_environment_that_takes_a_fixture_is_not_built_again(project):
+    write_suite(
+        project,
+        """
+        @pytest.fixture
+        def ledger(): return []
+
+        @ep.task("x", agent=good, env=lambda ledger: count("built") or Shop(ledger), solution=good)
+        def test_it(trial): assert trial.state.refunds
+        """,
+    )
+    project.pytest()
+    assert agent_calls(project) == ["built", "x"]
+    report = audit(project)
+    assert agent_calls(project) == []
+    assert "doubled call: refund" in survivors(report, "test_it")
+    assert controls(report, "test_it")["solution"] is None
+    assert "the fixture 'ledger'" in report["notes"][0]

@@ -112,6 +112,7 @@ def mailbox():
 HEADER = """
 import asyncio, os, sys, unittest
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 import pytest
 from pytest_check import check
 import evalpyramid as ep
@@ -138,6 +139,10 @@ TASKS = {
     "def test_{name}(trial{takes}):",
     "intercepted": '@ep.task("{say}", agent=ep.intercept(app.unwrapped, refund=app.pay), '
     "env=app.Shop{options})\ndef test_{name}(trial{takes}):",
+    "patched": '@ep.task("{say}", agent=app.answer, env=app.Shop{options})\n'
+    '@mock.patch.dict(os.environ, MODE="test")\ndef test_{name}(trial{takes}):',
+    "env of a fixture": '@ep.task("{say}", agent=app.answer, env=lambda own: app.Shop(){options})\n'
+    "def test_{name}(trial{takes}):",
     "method": '@ep.task("{say}", agent=app.answer, env=app.Shop{options})\n'
     "def test_{name}(self, trial{takes}):",
 }
@@ -281,6 +286,10 @@ class Suite:
         self.arguments = " ".join(one for one in OPTIONS if dice.random() < 0.12).split()
         if dice.random() < 0.04 and self.flow not in ("interrupt", "outage"):
             self.arguments += ["-n", "2"]
+        # A mishap is timed by a count of calls, which a trial's own process would start again.
+        has_mishap = self.flow in ("interrupt", "outage") or self.after_edit == "stop and resume"
+        if dice.random() < 0.25 and not has_mishap:
+            self.arguments.append("--eval-isolate")
         if self.flow == "no key":
             if target.kind == "unittest":
                 target.kind = "run"
@@ -414,7 +423,8 @@ class Play:
         return self.resume()
 
     def flow_cap(self):
-        if self.pytest("--eval-max-trials", str(self.suite.moment)) == pytest.ExitCode.USAGE_ERROR:
+        self.pytest("--eval-max-trials", str(self.suite.moment))
+        if "cannot meet its gate" in self.log[-2]:
             return self.pytest()
         return self.resume("--eval-max-trials", "1000")
 

@@ -10,10 +10,9 @@ from evalpyramid._audit.call_faults import CallFaults
 from evalpyramid._audit.controls import run_controls
 from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_passed
 from evalpyramid._audit.mutants import Mutant, has_reply, reply_faults
-from evalpyramid._audit.world import Inference, Replay, World
+from evalpyramid._audit.world import Inference, Replay, World, why_not_rebuilt
 from evalpyramid._errors import Error, StopRun
 from evalpyramid._gate.results import check_title
-from evalpyramid._introspection.safety import why_not_replayable
 from evalpyramid._records.audit import Audit, FaultKind, KindFigures, Survivor, Unaudited
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.evidence import Call, Evidence
@@ -161,12 +160,12 @@ class Auditor:
     def _world(self, task: Task, index: int, recorded: Evidence) -> World:
         job = task.jobs[index] if index < len(task.jobs) else None
         if job and job.env and not is_missing(recorded.state):
-            obstacle = why_not_replayable(job.env, recorded.initial_state)
+            obstacle = why_not_rebuilt(task, job, recorded.initial_state)
             if not obstacle and (replay := Replay.if_faithful(job, recorded)):
                 return replay
             if any(call.changed_state for call in recorded.calls):
                 note = _INFERRED.replace("OBSTACLE", obstacle or _UNFAITHFUL)
-                self._note(note + _DECLARE if obstacle else note, task)
+                self._note(note + _DECLARE if obstacle and not task.env_fixtures else note, task)
         return Inference(recorded)
 
     def _catches(self, task: Task, grade: Grade) -> bool | None:

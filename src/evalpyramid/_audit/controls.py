@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_passed
-from evalpyramid._introspection.safety import why_not_replayable
+from evalpyramid._audit.world import why_not_rebuilt
 from evalpyramid._records.audit import Control
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.runs import TrialRecord
@@ -53,7 +53,7 @@ def _solve(
     examiner: Examiner, task: Task, trial: TrialRecord, solver: Agent
 ) -> tuple[bool | None, str]:
     job = task.jobs[0]
-    if job.env and (obstacle := why_not_replayable(job.env, trial.evidence.initial_state)):
+    if obstacle := why_not_rebuilt(task, job, trial.evidence.initial_state):
         return None, f"The solution was not run: the environment may be real, since {obstacle}."
     if not all(isinstance(turn, Say) for turn in job.script):
         return None, "The solution was not run: a simulated user would have to be asked."

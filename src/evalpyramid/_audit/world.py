@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from evalpyramid._environment.tools import Tools
+from evalpyramid._introspection.safety import why_not_replayable
 from evalpyramid._records.changes import applied, transitions
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.values import TAG, Json, decode, is_missing
 from evalpyramid._running.job import Agent, Job, script_of
 from evalpyramid._running.runner import run_one
+from evalpyramid._tasks.task import Task
 from evalpyramid._threads import on_loop
 
 
@@ -201,3 +203,9 @@ class _Change:
         if isinstance(value, dict):
             return {key: self._mistaken(item) for key, item in value.items()}
         return [*map(self._mistaken, value)] if isinstance(value, list) else value
+
+
+def why_not_rebuilt(task: Task, job: Job, state: Json) -> str | None:
+    if task.env_fixtures:
+        return f"it is built from the fixture {task.env_fixtures[0]!r}"
+    return why_not_replayable(job.env, state) if job.env else None

@@ -54,6 +54,10 @@ class Batches:
             if task.job and task.world != "isolated" and (cause := self._needs_own_world(item)):
                 task.world = "own"
                 one_by_one.setdefault(cause, set()).add(task.record.id)
+        if run.settings.cluster and any(task.world != "shared" for task in self._collection.tasks):
+            run.note(
+                "Tasks that are isolated or have fixtures of their own did not use the cluster."
+            )
         tasks = sum(map(len, one_by_one.values()))
         if tasks > 1 or any(
             t.world == "own" and t.record.trials > 1 for t in self._collection.tasks
