@@ -1,6 +1,6 @@
 """The same work in evalpyramid, pydantic-evals and inspect-ai, each in its own environment.
 
-    python benchmarks/harness [speed] [start] [latency] [scale] [cluster] [kills]
+    python benchmarks/harness [speed] [start] [latency] [scale] [state] [cluster] [kills]
 
 Times are of whole processes. The harnesses take turns, and each figure is a median.
 """
@@ -122,6 +122,20 @@ def scale():
         print(f"{100 * trials:,} trials of 100 KB: {peaks}")
 
 
+def state():
+    """One trial whose every call adds to its state."""
+    runs, stored = {}, {}
+    for calls in (1, 200, 2000, 5000):
+        with Workplace("evalpyramid", source="growing_state", calls=calls) as place:
+            runs[calls] = place.run()
+            assert place.stored()["passed"] == 1
+            stored[calls] = place.evidence_bytes()
+        figures = f"{runs[calls].seconds:.2f} s, {runs[calls].megabytes:.0f} MB"
+        print(f"{calls:>5,} calls on a growing state: {figures}, {stored[calls]:,} bytes stored")
+    print(f"  peak memory at 2,000 calls: {runs[2000].megabytes:.0f} MB  (under 150)")
+    print(f"  bytes at 2,000 calls against 200: {stored[2000] / stored[200]:.1f}  (at most 12)")
+
+
 def cluster():
     work = shape(20, 10, agent="cpu_bound", source="evalpyramid")
     runs = side_by_side(
@@ -169,14 +183,16 @@ def _graded(place):
     return {(t["task"], t["trial"]): t["calls"] for t in lines if t.get("passed")}
 
 
-PARTS = {part.__name__: part for part in (speed, start, latency, scale, cluster, kills)}
+PARTS = {part.__name__: part for part in (speed, start, latency, scale, state, cluster, kills)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - PARTS.keys():
         raise SystemExit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(PARTS)}.")
-    for harness in rig.PACKAGES:
+    alone = sys.argv[1:] == ["state"]  # it is compared with no other harness
+    for harness in ["evalpyramid"] if alone else rig.PACKAGES:
         rig.install(harness)
     others = {"pydantic_evals": "pydantic-evals", "inspect": "inspect-ai", "pytest": "pytest"}
-    print(", ".join(f"{package} {rig.version(name, package)}" for name, package in others.items()))
+    if not alone:
+        print(", ".join(f"{what} {rig.version(name, what)}" for name, what in others.items()))
     for name in sys.argv[1:] or PARTS:
         PARTS[name]()

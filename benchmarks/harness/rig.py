@@ -1,8 +1,10 @@
 """An environment for each harness, and whole processes timed in them."""
 
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import tempfile
 import time
@@ -85,6 +87,10 @@ class Workplace:
     def ask(self, *arguments):
         """What the evalpyramid command prints."""
         return self.start("evalpyramid", *arguments, output=subprocess.PIPE).communicate()[0]
+
+    def evidence_bytes(self):
+        with contextlib.closing(sqlite3.connect(self.folder / ".evalpyramid/store.sqlite")) as db:
+            return db.execute("SELECT sum(length(CAST(body AS BLOB))) FROM evidence").fetchone()[0]
 
     def stored(self):
         return json.loads(self.ask("show", "--json"))["trials"]

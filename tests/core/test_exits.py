@@ -117,6 +117,29 @@ def test_a_terminated_run_is_resumed(project):
     assert (project.path / "calls").read_text() == "xxxx"
 
 
+def test_a_signal_interrupts_an_agent_that_a_test_runs_itself(project):
+    suite = """
+        import os, signal, time
+        import evalpyramid as ep
+
+        def env():
+            try:
+                yield type("World", (), {})()
+            finally:
+                os.mkdir("down")
+
+        def agent(message):
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(30)
+
+        def test_a():
+            assert ep.run(agent, "go", env=env).reply
+    """
+    project.write("test_a.py", suite)
+    assert project.pytest(timeout=25).code == 2
+    assert (project.path / "down").exists()
+
+
 @pytest.mark.parametrize("workers_too", [True, False])
 def test_a_signal_cleans_up_under_xdist(slow, workers_too):
     with slow.start_pytest("-p", "xdist", "-n", 1) as process:

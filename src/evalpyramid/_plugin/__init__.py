@@ -98,10 +98,13 @@ class Listener:
                 self._config.add_cleanup(lambda: gc.set_threshold(*before))
                 if 0 < before[0] < _GC_THRESHOLDS[0]:
                     gc.set_threshold(*_GC_THRESHOLDS)
-                from evalpyramid._plugin.session import RunSession
+                from evalpyramid._plugin.exits import Exits
 
-                self.session = RunSession(self._config, self, given_options(self._config))
-                self.run_id = self.session.run.id
+                with Exits(self._config).holding_signals():  # until there is a run to wind up
+                    from evalpyramid._plugin.session import RunSession
+
+                    self.session = RunSession(self._config, self, given_options(self._config))
+                    self.run_id = self.session.run.id
             return self.session
 
     @pytest.hookimpl(optionalhook=True)

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures.thread import _threads_queues as _pool_threads
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
@@ -18,7 +18,6 @@ import pytest
 from evalpyramid._introspection.functions import is_users
 from evalpyramid._records.account import current_account
 from evalpyramid._records.evidence import Failure
-from evalpyramid._running.live import current_trial
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _REPEAT_SECONDS = 10.0  # one request to stop often comes twice: to the process, and to its group
@@ -47,12 +46,25 @@ class Exits:
         self._handles_signals = self._ended = False
         self._replaced: list[tuple[dict[str, Any], str, object, object]] = []
         self._earlier = _workers()
+        self._held: list[int] | None = None
         self._left: set[Any] = set()
         _installed.append(self)
         _uninstall_in_forks()
         self._guard_exits()
-        self._handle_signals()
         config.add_cleanup(self._end)
+        config.pluginmanager.register(self)
+
+    @contextlib.contextmanager
+    def holding_signals(self) -> Iterator[None]:
+        """Handle signals from now on, but act on one only once this block is done."""
+        held = self._held = []
+        self._handle_signals()
+        try:
+            yield
+        finally:
+            self._held = None
+        for number in held:
+            self._interrupt(number, None)
 
     def _handle_signals(self) -> None:
         is_main = threading.current_thread() is threading.main_thread()
@@ -68,7 +80,9 @@ class Exits:
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
         __tracebackhide__ = True
         now = time.monotonic()
-        if self._stopping is None or now - self._stopping > _REPEAT_SECONDS:
+        if self._held is not None:
+            self._held.append(number)
+        elif self._stopping is None or now - self._stopping > _REPEAT_SECONDS:
             self._stopping = now
             raise KeyboardInterrupt(signal.Signals(number).name)
 
@@ -175,6 +189,8 @@ def _break_out(number: int, frame: FrameType | None) -> None:
 
 
 def _refuse(name: str) -> NoReturn:
+    from evalpyramid._running.live import current_trial  # slow, and signals must not wait for it
+
     message = (
         f"It called os.{name}, which would have ended the whole run. Return or raise instead, or "
         "give each trial a process of its own with --eval-isolate."

@@ -17,7 +17,6 @@ from evalpyramid._plugin import Listener, compat, verdicts, watch_reads
 from evalpyramid._plugin.batches import Batches
 from evalpyramid._plugin.collection import Collection, Place
 from evalpyramid._plugin.ending import STOPPED, Ending, runs_no_test
-from evalpyramid._plugin.exits import Exits
 from evalpyramid._plugin.outcomes import STATUS, TASK
 from evalpyramid._plugin.player import PLAY, Player
 from evalpyramid._plugin.progress import Progress
@@ -53,7 +52,6 @@ class Session(abc.ABC):
         except Error as error:
             raise pytest.UsageError(str(error)) from None
         self.collection = Collection(config, self.run)
-        config.pluginmanager.register(Exits(config))
         config.add_cleanup(self.run.release)
 
     def _is_subtest(self, call: pytest.CallInfo[None]) -> bool:
