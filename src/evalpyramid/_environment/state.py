@@ -80,7 +80,11 @@ class StateReader:
 
     def _encode_fields(self) -> Json:
         fields = self._fields()
-        public = {name: value for name, value in fields.items() if name[0] != "_"}
+        public = fields
+        for name in fields:
+            if name[0] == "_":
+                public = {name: value for name, value in fields.items() if name[0] != "_"}
+                break
         state = encode_fields(self._environment, public)
         if len(public) < len(fields):
             # A check would take the class's default, or an empty state, for what was there.

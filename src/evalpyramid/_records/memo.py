@@ -12,12 +12,13 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain, compress, repeat
+from itertools import chain, compress, pairwise, repeat
 from operator import attrgetter, is_
 from pathlib import PosixPath, WindowsPath
 from typing import Any
 
 _BATCH = 128
+_TAIL_BATCH = 16  # at the end, where most changes are
 _IMMUTABLE = frozenset(
     {Decimal, Fraction, uuid.UUID, PosixPath, WindowsPath}
     | {datetime.datetime, datetime.date, datetime.time, datetime.timedelta}
@@ -36,8 +37,10 @@ class Memo:
 
     def encode(self, items: list[Any], encode: Callable[[Any], Any]) -> list[Any]:
         encoded = []
-        for start in range(0, len(items), _BATCH):
-            batch = items[start : start + _BATCH]
+        tail = len(items) - len(items) % _BATCH
+        starts = [*range(0, tail, _BATCH), *range(tail, len(items), _TAIL_BATCH), len(items)]
+        for start, end in pairwise(starts):
+            batch = items[start:end]
             key = _key(batch)
             if (known := self._earlier.get(key)) is None:
                 known = [encode(item) for item in batch]

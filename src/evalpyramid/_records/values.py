@@ -76,6 +76,8 @@ def _encode(value: Any) -> Json:
     if kind in _PLAIN:
         return value
     if kind is list:
+        if not value:
+            return []
         if len(value) > _MANY:
             return _items(value.copy())
         items = []
