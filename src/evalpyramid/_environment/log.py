@@ -144,7 +144,7 @@ class ToolLog:
     def _finish(
         self, call: Call, result: Any, error: BaseException | None, state: Json = ...
     ) -> None:
-        encoded = encode_or_missing(result)
+        encoded = None if result is None else encode_or_missing(result)
         if state is ...:
             state = self._read_state()
         with self._lock:

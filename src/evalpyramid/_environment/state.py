@@ -16,7 +16,7 @@ from evalpyramid._records.values import (
     Unstorable,
     current_memo,
     encode,
-    encode_fields,
+    encoded_object,
     missing,
 )
 
@@ -34,6 +34,8 @@ class StateReader:
         is_ours = callable(snapshot) and not hasattr(snapshot, "evalpyramid_tool")
         self._snapshot = snapshot if is_ours else None
         self.is_async = is_ours and inspect.iscoroutinefunction(snapshot)
+        self._class: type | None = None
+        self._blank: Json = None  # an object of that class, encoded, with no fields
         self.memo: Memo | None = None  # given one once the state proves to be large
 
     def read(self) -> Json:
@@ -79,22 +81,24 @@ class StateReader:
             return self._encode_fields()
 
     def _encode_fields(self) -> Json:
-        fields = self._fields()
-        public = fields
+        fields = public = self._fields().copy()
         for name in fields:
             if name[0] == "_":
                 public = {name: value for name, value in fields.items() if name[0] != "_"}
                 break
-        state = encode_fields(self._environment, public)
-        if len(public) < len(fields):
-            # A check would take the class's default, or an empty state, for what was there.
-            cls = type(self._environment)
-            if misleading := [
-                name
-                for name, value in fields.items()
-                if not public or (name[0] == "_" and getattr(cls, name, value) is not value)
-            ]:
-                state[PRIVATE] = misleading
+        if (cls := type(self._environment)) is not self._class:
+            self._blank, self._class = encoded_object(self._environment), cls
+        state = self._blank.copy()
+        state["value"] = encode(public)
+        if public is fields:
+            return state
+        # A check would take the class's default, or an empty state, for what was there.
+        if misleading := [
+            name
+            for name, value in fields.items()
+            if not public or (name[0] == "_" and getattr(cls, name, value) is not value)
+        ]:
+            state[PRIVATE] = misleading
         return state
 
     def _fields(self) -> dict[str, Any]:

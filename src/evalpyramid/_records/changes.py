@@ -19,6 +19,8 @@ from itertools import compress, count, islice
 from operator import is_not
 from typing import TypeAlias
 
+import orjson
+
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.values import TAG, Json
 
@@ -42,7 +44,10 @@ def may_hold_changes(text: str) -> bool:
 
 
 def is_small(state: Json) -> bool:
-    return len(marshal.dumps(state)) < _SMALL
+    try:
+        return len(orjson.dumps(state)) < _SMALL
+    except TypeError:  # a huge number, half a surrogate pair, or deep nesting
+        return False
 
 
 def as_changes(before: Json, after: Json) -> Json:

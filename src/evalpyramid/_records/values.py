@@ -32,6 +32,7 @@ PRIVATE = "$private"  # in a state: the fields that were left out, where that co
 _PLAIN = frozenset({str, int, bool, type(None)})
 _BASES: tuple[type, ...] = (str, int, float, list)
 _classes: dict[str, type] = {}  # the last class of each name that was encoded
+_ENDLESS = "a value that contains itself, or nests too deeply"
 _MANY = 16  # items, from which a memo pays
 # Set while a state is read that is likely to be much as it was.
 current_memo: ContextVar[Memo | None] = ContextVar("evalpyramid_memo", default=None)
@@ -54,21 +55,23 @@ def encode(value: object) -> Json:
     try:
         return _encode(value)
     except RecursionError:
-        raise Unstorable("a value that contains itself, or nests too deeply") from None
+        raise Unstorable(_ENDLESS) from None
 
 
 def encode_or_missing(value: object) -> Json:
     if type(value) in _PLAIN:
         return value
     try:
-        return encode(value)
+        return _encode(value)
+    except RecursionError:
+        return missing(f"it is {_ENDLESS}, which cannot be stored")
     except Unstorable as error:
         return missing(f"it is {error}, which cannot be stored")
 
 
-def encode_fields(owner: object, fields: dict[str, object]) -> Json:
-    """Encode an object as these fields alone."""
-    return _instance("object", owner, encode(fields))
+def encoded_object(owner: object) -> Json:
+    """The encoded form of an object, as yet with no fields."""
+    return _instance("object", owner, {})
 
 
 def _encode(value: Any) -> Json:
