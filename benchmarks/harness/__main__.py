@@ -130,7 +130,7 @@ def state():
             runs[calls] = place.run()
             assert place.stored()["passed"] == 1
             stored[calls] = place.evidence_bytes()
-        figures = f"{runs[calls].seconds:.2f} s, {runs[calls].megabytes:.0f} MB"
+        figures = f"{runs[calls].cpu_seconds:.1f} s of CPU, {runs[calls].megabytes:.0f} MB"
         print(f"{calls:>5,} calls on a growing state: {figures}, {stored[calls]:,} bytes stored")
     print(f"  peak memory at 2,000 calls: {runs[2000].megabytes:.0f} MB  (under 150)")
     print(f"  bytes at 2,000 calls against 200: {stored[2000] / stored[200]:.1f}  (at most 12)")

@@ -40,6 +40,7 @@ def version(name, package):
 class Measured:
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 class Workplace:
@@ -75,7 +76,8 @@ class Workplace:
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             raise SystemExit(f"{self.harness}: {program} {arguments} exited {process.returncode}")
-        return Measured(time.perf_counter() - began, usage.ru_maxrss / 1024)
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Measured(time.perf_counter() - began, usage.ru_maxrss / 1024, cpu_seconds)
 
     def run(self, *options):
         if not self._is_pytest:

@@ -59,6 +59,11 @@ def is_alive(pid):
         return False
 
 
+def catches(pid, number):
+    caught = Path(f"/proc/{pid}/status").read_text().partition("SigCgt:")[2].split()[0]
+    return int(caught, 16) >> (number - 1) & 1
+
+
 def assert_all_end(project):
     assert pids(project)
     deadline = time.monotonic() + 10
@@ -145,6 +150,7 @@ def test_a_signal_cleans_up_under_xdist(slow, workers_too):
     with slow.start_pytest("-p", "xdist", "-n", 1) as process:
         wait_for(lambda: len(pids(slow)) == 6)
         worker = int(Path(f"/proc/{pids(slow)[0]}/stat").read_text().rpartition(")")[2].split()[1])
+        wait_for(lambda: catches(process.pid, signal.SIGTERM))  # once it has heard of a task
         process.terminate()
         if workers_too:
             os.kill(worker, signal.SIGTERM)

@@ -73,6 +73,13 @@ def shared_run(config: pytest.Config) -> tuple[str | None, int]:
     return given.get("evalpyramid_run"), given.get("workercount", 1)
 
 
+def local_workers(config: pytest.Config) -> list[Any]:
+    """The `Popen` of each xdist worker on this machine."""
+    nodes = getattr(config.pluginmanager.get_plugin("dsession"), "_active_nodes", ())
+    found = (getattr(getattr(node.gateway, "_io", None), "popen", None) for node in nodes)
+    return [process for process in found if process]
+
+
 def why_workers_stopped(config: pytest.Config) -> object:
     return getattr(config.pluginmanager.get_plugin("dsession"), "shouldstop", None)
 

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import pytest
 
 from evalpyramid._introspection.functions import is_users
+from evalpyramid._plugin import compat
 from evalpyramid._records.account import current_account
 from evalpyramid._records.evidence import Failure
 
@@ -42,6 +43,7 @@ class Exits:
     """Turns signals into Ctrl-C, refuses an agent's exit, and leaves its stuck threads behind."""
 
     def __init__(self, config: pytest.Config) -> None:
+        self._config = config
         self._stopping: float | None = None  # since when
         self._handles_signals = self._ended = False
         self._replaced: list[tuple[dict[str, Any], str, object, object]] = []
@@ -84,6 +86,8 @@ class Exits:
             self._held.append(number)
         elif self._stopping is None or now - self._stopping > _REPEAT_SECONDS:
             self._stopping = now
+            for worker in compat.local_workers(self._config):  # Ctrl-C would reach them too
+                worker.send_signal(number)
             raise KeyboardInterrupt(signal.Signals(number).name)
 
     def _guard_exits(self) -> None:
