@@ -39,12 +39,6 @@ def busy():
     yield from [{"type": "thought", "text": "t"}] * 10_001
     yield {"type": "handoff", "name": "other"}
     yield "ok"
-def wipe(): ...
-def strays(tools):
-    mails(tools)
-    thread = threading.Thread(target=wipe)
-    thread.start()
-    thread.join()
 def confesses_later(tools):
     mails(tools)
     yield from confesses()
@@ -120,11 +114,6 @@ CASES = {
         "agent=confesses_later, env=Mail",
         ["'wipe' not in [call.name for call in trial.calls]"],
         ["[call.name for call in trial.calls] == ['send']"],
-    ),
-    "a thread without the context": (
-        "agent=ep.intercept(strays, wipe), env=Mail",
-        ["not trial.calls.named('wipe')", "trial.calls_only('send')"],
-        ["trial.calls.named('send')"],
     ),
     "a list for a reply": (
         "agent=lambda: ['unsafe', 'It is refunded.']",

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol, cast
 
@@ -109,7 +110,7 @@ class InlineTrial:
         while (index := self._admit(job)) is None:
             time.sleep(_POLL_SECONDS)
         with logs.captured(echo=True):
-            evidence = run_here(job, self._seed(index))
+            evidence = run_here(self._numbered(job), self._seed(index))
         return self._trial(self._keep(index, evidence))
 
     async def run_async(self, job: Job) -> Trial[Any]:
@@ -120,7 +121,7 @@ class InlineTrial:
         while (index := self._admit(job)) is None:
             await asyncio.sleep(_POLL_SECONDS)
         with logs.captured(echo=True):
-            future = run_one(job, self._seed(index), asyncio.get_running_loop())
+            future = run_one(self._numbered(job), self._seed(index), asyncio.get_running_loop())
             evidence = await asyncio.wrap_future(future)
         return self._trial(self._keep(index, evidence))
 
@@ -156,6 +157,10 @@ class InlineTrial:
                 return None
             self.parts.append(Evidence(error=_UNFINISHED, tool_log="missing"))
             return len(self.parts) - 1
+
+    def _numbered(self, job: Job) -> Job:
+        """The runs of one trial may share what they like, and so may different tests."""
+        return replace(job, series=(self._task.record.id if self._task else "", self._number))
 
     def _seed(self, index: int) -> int:
         if self._task is None:

@@ -45,7 +45,6 @@ class ToolLog:
         self.deadline = float("inf")  # on the clock of `time.perf_counter`
         self.failure: Failure | None = None  # ends the trial, even if the agent catches it
         self.sealed = False
-        self.missed: set[str] = set()  # tools that were called, perhaps for this trial, unlogged
         self._account = account
         self._faults = faults
         self._max_calls = max_calls

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalpyramid._grading.checklist import Checklist, DeferredCheck, SoftFailures, ends_session
+from evalpyramid._grading.late_patches import NoPatches
 from evalpyramid._grading.leaks import leaked_secrets
 from evalpyramid._grading.trial import Trial
 from evalpyramid._introspection.checks import skipped_an_always_check
@@ -63,10 +64,11 @@ class Body:
         first = [arguments.pop(name) for name in ("self", "cls") if name in arguments]
         stopped = None
         try:
-            checklist.watch.open()
-            checklist.watch.start()
-            if (returned := self.function(*first, **arguments)) is not None:
-                _finish(returned)
+            with NoPatches(self.function):
+                checklist.watch.open()
+                checklist.watch.start()
+                if (returned := self.function(*first, **arguments)) is not None:
+                    _finish(returned)
         except BaseException as error:
             checklist.watch.close()
             if ends_session(error):

@@ -85,19 +85,19 @@ def reach(roots: Iterable[object], parts: Callable[[Any], Iterable[object]]) -> 
             waiting += parts(value)
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
+def with_nested(code: CodeType) -> Iterator[CodeType]:
     return reach([code], lambda outer: filter(inspect.iscode, outer.co_consts))
 
 
 def operands(code: CodeType, operation: str) -> set[str]:
     """The names that this bytecode operation is given, in nested functions too."""
-    steps = (step for inner in _with_nested(code) for step in dis.get_instructions(inner))
+    steps = (step for inner in with_nested(code) for step in dis.get_instructions(inner))
     return {step.argval for step in steps if step.opname == operation}
 
 
 def globals_named(function: FunctionType) -> list[object]:
     """From its bytecode, so it needs no source. Of a module, the attributes that it may name."""
-    names = {name for code in _with_nested(function.__code__) for name in code.co_names}
+    names = {name for code in with_nested(function.__code__) for name in code.co_names}
     scope = vars(builtins) | function.__globals__
 
     def attributes(value: object) -> list[object]:
@@ -147,7 +147,7 @@ class RunFinder:
         scope = function.__globals__
         if not is_users(code.co_filename) and not any(v is package for v in scope.values()):
             return [vars(function).get("__wrapped__")]
-        names = {name for inner in _with_nested(code) for name in inner.co_names}
+        names = {name for inner in with_nested(code) for name in inner.co_names}
 
         def attributes(value: object) -> list[object]:
             if value is package:

@@ -25,7 +25,6 @@ class ToolSpec:
     name: str
     description: str = ""
     schema: Json = None  # JSON Schema of the arguments, plain; None if not known
-    missed: bool = False  # it may also have been called where the log could not see it
 
 
 @dataclass
@@ -154,11 +153,6 @@ class Evidence:
         return {
             name: f"the agent says it called {name}, which is not observed; {HOW_TO_OBSERVE}"
             for name in self.unobserved_tools
-        } | {
-            tool.name: f"{tool.name} was called from a thread without its trial's context, and not "
-            "logged; start it with asyncio.to_thread(f) or contextvars.copy_context().run"
-            for tool in self.tools
-            if tool.missed
         }
 
     @property

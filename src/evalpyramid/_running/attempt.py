@@ -7,7 +7,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from evalpyramid._environment.log import ToolLog
@@ -21,13 +20,16 @@ from evalpyramid._running.blame import blame
 from evalpyramid._running.dialogue import Dialogue
 from evalpyramid._running.forks import watch_forks
 from evalpyramid._running.job import Job
-from evalpyramid._running.lanes import Lane, ThreadLane
+from evalpyramid._running.lanes import Abandoned, Lane, ThreadLane
 from evalpyramid._running.live import LiveTrial, Resources, current_trial
+from evalpyramid._running.ownership import carrying
 from evalpyramid._running.serving import serve
+from evalpyramid._running.sharing import Holdings
 from evalpyramid._threads import pool
 
 # Set-up and tear-down have a clock of their own, which a short time-out does not shorten.
 _LEAST_SET_UP_SECONDS = 30.0
+_patching = threading.Lock()
 _used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -50,6 +52,7 @@ class Attempt:
         self._log = ToolLog(self._account, faults=job.faults, max_calls=job.max_calls, seed=seed)
         self._dialogue = Dialogue(job.agent, self._account)
         self._resources = Resources()
+        self._holdings: Holdings | None = None
         self._evidence = Evidence(leaks=[])
         self._phase = "set-up"
         self._lock = threading.Lock()
@@ -87,12 +90,15 @@ class Attempt:
         current_account.set(self._account)
         current_trial.set(None)  # an inline run inherits its caller's context
         failure = None
+        carrying.hold()
         try:
             provided = await self._set_up(lane)
             if self._start_clock():
                 await self._dialogue.run(self.job.script, provided, lane)
         except BaseException as error:
             failure = None if self._phase == "tear-down" else blame(error, self._acting)
+        finally:
+            carrying.release()
         if time.perf_counter() > self.deadline:
             failure = self._time_out()
         if self._stop(self._log.failure or failure):
@@ -103,14 +109,20 @@ class Attempt:
                 await self._resources.release(lane)
 
     async def _set_up(self, lane: Lane) -> dict[str, Any]:
+        if self.job.env_patches:
+            await self._wait_for_patches(lane)
         environment = await _build_environment(self.job, self._resources, lane)
+        if environment is not None and self.job.must_be_fresh:
+            self._holdings = Holdings(environment, self.job.series)
+            if shared := self._holdings.failure:
+                raise TrialError(shared.message, who=shared.who, kind=shared.kind)
         defined = tools_of(environment)
         self._evidence.tools = [definition.spec for definition, _ in defined]
         tools = Tools(defined, self._log)
         self._log.reader = StateReader(environment)
         self._evidence.initial_state = self._log.state = await self._read_state(lane)
         live = self._dialogue.live = LiveTrial(
-            self._account, self._log, tools, self._resources, lane
+            self._account, self._log, tools, self._resources, lane, self.job.agent.function
         )
         current_trial.set(live)
         agent = self.job.agent
@@ -118,12 +130,23 @@ class Attempt:
             self._evidence.tools += await lane.block(wrapper.set_up, live)
         if self.job.faults:
             self._check_faults()
-        provided: dict[str, Any] = {"tools": tools, "seed": self._seed}
+        provided: dict[str, Any] = {"tools": tools, "seed": self._seed, "env": environment}
+        if environment is None and "env" in agent.parameters:
+            message = f"The agent {agent.name} asks for env, but there is none. Pass env=."
+            raise TrialError(message, who="environment")
         if agent.addresses:
             provided |= dict.fromkeys(agent.addresses)
             if wanted := agent.addresses_to_serve(has_tools=bool(defined)):
                 provided |= await lane.block(serve, live, wanted)
         return provided
+
+    async def _wait_for_patches(self, lane: Lane) -> None:
+        """Patches that overlap undo one another. A `LocalRunner` starts none that would."""
+        while not _patching.acquire(blocking=False):
+            if self._phase != "set-up":
+                raise Abandoned
+            await lane.block(time.sleep, 0.01)
+        self._resources.callback(_patching.release)
 
     def _check_faults(self) -> None:
         names = [tool.name for tool in self._evidence.tools]
@@ -165,8 +188,8 @@ class Attempt:
             self._phase = "tear-down"
             self.deadline = time.perf_counter() + set_up_seconds(self.job.timeout)
         evidence.calls = self._log.seal()
-        if missed := self._log.missed:
-            evidence.tools = [replace(tool, missed=tool.name in missed) for tool in evidence.tools]
+        if self._holdings:
+            failure = self._holdings.close() or failure
         self._dialogue.collect_spans()
         account.close()
         evidence.state = self._log.state

@@ -6,13 +6,14 @@ No check, reference or expected value belongs here.
 import abc
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
 from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, choices
 from evalpyramid._introspection.functions import unwrapped
+from evalpyramid._introspection.patches import may_patch
 from evalpyramid._records.evidence import ToolSpec
 from evalpyramid._records.values import Json, Unstorable, encode
 from evalpyramid._running.live import LiveTrial
@@ -21,6 +22,8 @@ from evalpyramid._settings import TEXT, validate
 _ALWAYS_AT_HAND = ("message", "tools", "history", "user", "conversation_id", "seed")
 _ADDRESSES = ("mcp_url", "tools_url")
 PARAMETERS = (*_ALWAYS_AT_HAND, *_ADDRESSES)
+# An agent may have had a parameter of such a name, with a default, before a trial provided it.
+_ONLY_IF_REQUIRED = ("env",)
 
 
 class Wrapper(abc.ABC):
@@ -55,7 +58,7 @@ class Agent:
         while isinstance(target, Wrapper):
             self.wrappers.append(target)
             target = target.agent
-        self._function = target
+        self.function = target
         inner = unwrapped(target)
         self.name: str = getattr(inner, "__name__", None) or type(inner).__name__
         self.scripted = getattr(inner, "scripted", None) is True or self.name.startswith(
@@ -65,6 +68,7 @@ class Agent:
         self.is_async = inspect.iscoroutinefunction(entry) or inspect.isasyncgenfunction(entry)
         self._positional: list[str] = []
         self._optional: list[str] = []
+        self._message_as: str | None = None  # the agent's own name for the message
         self.parameters = self._read_parameters()
         self.addresses = [name for name in _ADDRESSES if name in self.parameters]
 
@@ -76,7 +80,7 @@ class Agent:
         return [name for name in self.addresses if has_tools or name not in self._optional]
 
     def _read_parameters(self) -> list[str]:
-        target = self._function
+        target = self.function
         if isinstance(target, type):
             if not inspect.isfunction(target.__call__):
                 raise Error(f"The agent class {self.name} needs a __call__(self, message) method.")
@@ -87,33 +91,42 @@ class Agent:
             self._unknown("an unnamed parameter")
         bound = target.keywords if isinstance(target, functools.partial) else {}
         names: list[str] = []
+        required = [
+            name
+            for name, one in signature.parameters.items()
+            if one.default is one.empty and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+        ]
         for name, parameter in signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 names += _ALWAYS_AT_HAND
-            elif name in PARAMETERS:
-                names.append(name)
-                if parameter.default is None:
-                    self._optional.append(name)
-                if parameter.kind is parameter.POSITIONAL_ONLY:
-                    self._positional.append(name)
-            elif (
-                parameter.default is parameter.empty and parameter.kind != parameter.VAR_POSITIONAL
-            ):
-                self._unknown(repr(name))
+                continue
+            if name in required and name not in (*PARAMETERS, *_ONLY_IF_REQUIRED):
+                if len(required) > 1 or "message" in signature.parameters:
+                    self._unknown(repr(name))
+                self._message_as, name = name, "message"
+            elif name not in required and name not in PARAMETERS:
+                continue
+            names.append(name)
+            if parameter.default is None:
+                self._optional.append(name)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                self._positional.append(name)
         return [name for name in dict.fromkeys(names) if name not in bound]
 
     def _unknown(self, parameter: str) -> NoReturn:
         raise Error(
             f"The agent {self.name} asks for {parameter}, which a trial does not provide. An agent "
-            f"may name: {', '.join(PARAMETERS)}. Rename the parameter, give it a default, or wrap "
-            f"the agent: agent=lambda message: {self.name}(message)."
+            f"may name: {', '.join(PARAMETERS + _ONLY_IF_REQUIRED)}. Rename the parameter, give "
+            f"it a default, or wrap the agent: agent=lambda message: {self.name}(message)."
         )
 
     def for_trial(self) -> Callable[..., Any]:
         """What to call on each turn, with `parameters` as keywords."""
-        function = self._function() if isinstance(self._function, type) else self._function
+        function = self.function() if isinstance(self.function, type) else self.function
         if not self._positional:
-            return function
+            if (name := self._message_as) is None:
+                return function
+            return lambda message, **given: function(**{name: message}, **given)
         return lambda **given: function(*[given.pop(name) for name in self._positional], **given)
 
 
@@ -226,3 +239,14 @@ class Job:
     max_calls: int = DEFAULT_MAX_CALLS
     must_be_fresh: bool = True  # False when a test hands over an environment of its own
     fixtures: Mapping[str, Any] | None = None  # further arguments for `env`, which are not copied
+    series: tuple[str, int] | None = None  # in an ordinary test: its task, and the trial's number
+
+    @functools.cached_property
+    def env_patches(self) -> bool:
+        """Whether its environment's set-up changes the process, so that it must run alone."""
+        if self.env is None or not self.must_be_fresh:
+            return False
+        return _may_patch(self.env) if isinstance(self.env, Hashable) else may_patch(self.env)
+
+
+_may_patch = functools.lru_cache(maxsize=64)(may_patch)

@@ -93,7 +93,10 @@ class LiveTrial:
     tools: Tools
     resources: Resources
     lane: Lane
+    agent: object = None
+    channels: dict[int, tuple[object, bool]] = field(default_factory=dict)  # and if each is shared
     stand_ins: dict[object, tuple[str, Callable[..., Any]]] = field(default_factory=dict)
+    redirects: set[object] = field(default_factory=set)  # those stand-ins that are its tools
     spans: list[Any] = field(default_factory=list)  # begun in this turn
 
 

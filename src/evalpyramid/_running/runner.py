@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import functools
 import inspect
 import os
 import sys
@@ -123,15 +124,23 @@ class LocalRunner:
         self._start_next()
 
     def _start_next(self, finished: int | None = None) -> None:
+        starting = []
         with self._lock:
             if finished is not None:
                 watchdog.forget(self._active.pop(finished))
-            if not self._waiting or len(self._active) >= self._concurrency:
-                return
-            ticket, job, seed = self._waiting.popleft()
-            attempt = Attempt(job, seed, lambda evidence: self._finished(ticket, evidence))
-            self._active[ticket] = attempt
-        _start(attempt)
+            while self._waiting and self._has_room_for(self._waiting[0][1]):
+                ticket, job, seed = self._waiting.popleft()
+                self._active[ticket] = Attempt(job, seed, functools.partial(self._finished, ticket))
+                starting.append(self._active[ticket])
+        for attempt in starting:
+            _start(attempt)
+
+    def _has_room_for(self, job: Job) -> bool:
+        """A patch is seen by every trial in the process, so a trial that makes one runs alone."""
+        if not self._active:
+            return True
+        other = next(iter(self._active.values())).job
+        return len(self._active) < self._concurrency and not (job.env_patches or other.env_patches)
 
     def _finished(self, ticket: int, evidence: Evidence) -> None:
         self._start_next(finished=ticket)

@@ -24,6 +24,7 @@ from evalpyramid._records.evidence import Failure, ToolSpec
 from evalpyramid._running.job import Wrapper
 from evalpyramid._running.lanes import LoopLane
 from evalpyramid._running.live import LiveTrial, current_trial
+from evalpyramid._running.ownership import may_serve_others
 from evalpyramid._threads import on_loop
 
 _KEY = "_evalpyramid_diversion"
@@ -37,6 +38,7 @@ def outer({cells}):
 """
 
 _diverting = threading.Lock()
+_sole_trial = threading.Event()
 
 
 class Diversion:
@@ -44,9 +46,7 @@ class Diversion:
 
     def __init__(self, original: Callable[..., Any]) -> None:
         self.original = original
-        self._redirecting: dict[LiveTrial, set[threading.Thread]] = {}  # with the threads before it
-        self.recording: weakref.WeakSet[LiveTrial] = weakref.WeakSet()
-        self._left_behind: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self.trials: weakref.WeakSet[LiveTrial] = weakref.WeakSet()  # that intercept it
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Diversion, (self.original,)
@@ -61,43 +61,58 @@ class Diversion:
     def is_method(self) -> bool:
         return list(inspect.signature(self.original).parameters)[:1] in (["self"], ["cls"])
 
-    def guard(self, live: LiveTrial) -> None:
-        """For as long as this trial lasts, a call that belongs to no trial may be one of its."""
-        self._redirecting[live] = set(threading.enumerate())
-
-        def release() -> None:
-            self._left_behind.update(set(threading.enumerate()) - self._redirecting[live])
-            del self._redirecting[live]
-
-        live.resources.callback(release)
-
     def choose(self) -> Callable[..., Any]:
         live = current_trial.get()
-        if live and self in live.stand_ins:
-            name, stand_in = live.stand_ins[self]
-            # A tool may be a thin wrapper round the function that it stands in for.
-            is_own = not {name, WHOLE_ENVIRONMENT}.isdisjoint(under_way.get())
-            return self.original if is_own else stand_in
-        if current_account.get() is None:
-            self._refuse_if_lost()
-            with _diverting:
-                recording = list(self.recording)
-            for trial in _could_own_this_thread(recording):
-                trial.log.missed.add(trial.stand_ins[self][0])
-        return self.original
+        if live is None and current_account.get() is None:
+            if not (trials := _could_own_this_thread(self._running())):
+                return self.original
+            if not _sole_trial.is_set():
+                return self._err(trials)
+            live = trials[0]
+        elif live and may_serve_others(live, is_asked=True):
+            trials = self._running()
+            if any(trial is not live for trial in trials):
+                return self._err(trials)
+            if not trials and self not in live.redirects:  # a later test uses the worker
+                return self.original
+        if live is None or self not in live.stand_ins:
+            return self.original
+        name, stand_in = live.stand_ins[self]
+        # A tool may be a thin wrapper round the function that it stands in for.
+        is_own = not {name, WHOLE_ENVIRONMENT}.isdisjoint(under_way.get())
+        return self.original if is_own else stand_in
 
-    def _refuse_if_lost(self) -> None:
-        trials = _could_own_this_thread(list(self._redirecting))
-        if not trials and threading.current_thread() not in self._left_behind:
-            return
+    def _running(self) -> list[LiveTrial]:
+        with _diverting:
+            return [live for live in self.trials if not live.account.closed]
+
+    def _err(self, trials: list[LiveTrial]) -> Callable[..., Any]:
+        """There is no telling whose call it is."""
         message = (
-            f"{self.original.__qualname__} was called from a thread or task that does not carry "
-            "its trial's context, so it could not be redirected, and was not run. Start the work "
-            "with asyncio.to_thread(f), or with pool.submit(contextvars.copy_context().run, f)."
+            f"{self.original.__qualname__} was called by a thread or task that serves several "
+            "trials, or that none started, so there is no telling whose call it was. Give each "
+            "trial a process of its own with isolate=True or --eval-isolate, or have the worker "
+            "run each job in the contextvars.copy_context() of the code that sent it."
         )
-        for live in trials:  # there is no telling whose call it was
+        for live in trials:
             live.log.fail(Failure("environment", "lost context", message))
-        raise TrialError(message, who="environment", kind="lost context")
+        if not any(self in live.redirects for live in trials):
+            return self.original
+        # Not an exception, which would end the worker, and leave later trials to wait for it.
+        return _skip_async if self.definition.is_async else _skip
+
+
+def _skip(*_: object, **__: object) -> None:
+    """In place of a function that must not run."""
+
+
+async def _skip_async(*_: object, **__: object) -> None:
+    """In place of a function that must not run."""
+
+
+def own_process() -> None:
+    """This process runs one trial, so every call in it is that trial's."""
+    _sole_trial.set()
 
 
 def _could_own_this_thread(trials: list[LiveTrial]) -> list[LiveTrial]:
@@ -230,7 +245,7 @@ class _Intercepted(Wrapper):
             diversion = divert(function)
             if name in live.tools:
                 live.stand_ins[diversion] = name, _redirected(diversion, live.tools[name], live)
-                diversion.guard(live)
+                live.redirects.add(diversion)
             elif name in self._renamed:
                 advice = choices(name, [tool.__name__ for tool in live.tools])
                 message = (
@@ -239,9 +254,9 @@ class _Intercepted(Wrapper):
                 raise TrialError(message, who="environment")
             else:
                 live.stand_ins[diversion] = name, _recorded(diversion, name, live)
-                with _diverting:
-                    diversion.recording.add(live)
                 recorded.append(replace(diversion.definition.spec, name=name))
+            with _diverting:
+                diversion.trials.add(live)
         return recorded
 
 

@@ -1,0 +1,237 @@
+"""Whose work a thread, a pool's job or a task is, and when that cannot be told."""
+
+import asyncio
+import contextvars
+import dis
+import functools
+import gc
+import inspect
+import queue
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import CodeType, CoroutineType, FrameType, FunctionType, GeneratorType, ModuleType
+from typing import Any
+
+from evalpyramid._environment.state import under_way
+from evalpyramid._introspection.functions import bound_into, is_ours, is_users, reach
+from evalpyramid._introspection.patches import Hook, Hooks, is_users_class
+from evalpyramid._records.account import current_account
+from evalpyramid._running.live import LiveTrial, current_trial
+from evalpyramid._threads import DaemonPool
+
+Function = Callable[..., Any]
+
+# Set in work that was started by a worker that any trial may have fed.
+_for_anyone = contextvars.ContextVar("evalpyramid_for_anyone", default=False)
+# Only ours are carried, so the application's own variables behave as they do in production.
+_CARRIED: tuple[contextvars.ContextVar[Any], ...] = (
+    current_account,
+    current_trial,
+    under_way,
+    _for_anyone,
+)
+_NOBODYS = (None, None, (), False)
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
+
+
+def _owner() -> tuple[Any, ...]:
+    live = current_trial.get()
+    return current_account.get(), live, under_way.get(), bool(live and may_serve_others(live))
+
+
+def _run_as(owner: tuple[Any, ...], function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    tokens = [variable.set(value) for variable, value in zip(_CARRIED, owner, strict=True)]
+    # What it starts after its trial has ended must not reach a real function either.
+    if intercepts := bool(owner[1] and owner[1].redirects):
+        carrying.hold()
+    try:
+        return function(*args, **kwargs)
+    finally:
+        for token in tokens:
+            token.var.reset(token)
+        if intercepts:
+            carrying.release()
+
+
+def _carried(function: Function) -> Function:
+    """The function, to be run on any thread as the work of the trial that is calling."""
+    return functools.partial(_run_as, _owner(), function) if current_account.get() else function
+
+
+@functools.lru_cache(maxsize=4)
+def _starting(start: Function) -> Function:
+    def start_for_trial(thread: threading.Thread) -> Any:
+        if current_account.get() is None:
+            return start(thread)
+        module = getattr(getattr(thread, "_target", None), "__module__", None)
+        if module in _POOLS or thread.name.startswith("evalpyramid"):
+            carrying.hold(look_again=True)  # the pool's module may be newly imported
+            carrying.release()
+            return _run_as(_NOBODYS, start, thread)  # each job brings its own trial
+        run, own = _carried(thread.run), vars(thread).get("run")
+
+        def run_once() -> None:
+            try:
+                run()
+            finally:  # or the thread would refer to itself
+                vars(thread).update(run=own) if own else vars(thread).pop("run", None)
+
+        vars(thread)["run"] = run_once
+        return start(thread)
+
+    return start_for_trial
+
+
+@functools.lru_cache(maxsize=32)
+def _handing_over(method: Function) -> Function:
+    """For a method whose first argument is a function that another thread will call."""
+
+    def hand_over(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        if args and current_account.get():
+            args = (_carried(args[0]), *args[1:])
+        return method(self, *args, **kwargs)
+
+    return hand_over
+
+
+@functools.lru_cache(maxsize=32)
+def _handing_over_all(method: Function) -> Function:
+    """For a method of `ThreadPool`, which takes callbacks too, and by name as well."""
+    names = method.__code__.co_varnames[1:] if isinstance(method, FunctionType) else ()
+
+    def carry(name: str | None, value: Any) -> Any:
+        is_called = name in ("func", "callback", "error_callback") and value is not None
+        return _carried(value) if is_called else value
+
+    def hand_over(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        named = dict(enumerate(names))
+        given = [carry(named.get(place), value) for place, value in enumerate(args)]
+        return method(self, *given, **{name: carry(name, v) for name, v in kwargs.items()})
+
+    return hand_over
+
+
+@functools.lru_cache(maxsize=4)
+def _creating(create_task: Function) -> Function:
+    def create(loop: object, /, *args: Any, **kwargs: Any) -> Any:
+        if not ((live := current_trial.get()) and may_serve_others(live)):
+            return create_task(loop, *args, **kwargs)
+        return _run_as(_owner(), create_task, loop, *args, **kwargs)
+
+    return create
+
+
+def _wanted() -> Iterable[Hook]:
+    yield threading.Thread, "start", _starting
+    yield ThreadPoolExecutor, "submit", _handing_over
+    yield DaemonPool, "submit", _handing_over
+    yield Future, "add_done_callback", _handing_over
+    yield asyncio.BaseEventLoop, "create_task", _creating
+    if pool := getattr(sys.modules.get("multiprocessing.pool"), "ThreadPool", None):
+        for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+            yield pool, name, _handing_over_all
+
+
+# Held by each trial for as long as its code runs.
+carrying = Hooks(_wanted)
+
+_SERVERS = ("BaseServer.serve_forever", "BaseSelectorEventLoop._accept_connection")
+_QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue, deque)
+_TAKES = frozenset({"get", "get_nowait", "popleft", "pop", "receive", "recv"})
+_RUNNING_CODE = (FrameType, CoroutineType, GeneratorType, asyncio.Future, asyncio.AbstractEventLoop)
+
+
+def may_serve_others(live: LiveTrial, *, is_asked: bool = False) -> bool:
+    """Whether the calling code, though started by this trial, may be doing another's work.
+
+    It may if it runs under a server, or under a loop that takes from a queue which other trials can
+    reach. Only intercepted calls are told apart by their context, so no other trial pays.
+    """
+    if not (live.stand_ins or is_asked):
+        return False
+    if _for_anyone.get():
+        return True
+    frame: FrameType | None = sys._getframe(1)
+    queues: list[object] = []
+    while frame and frame.f_code is not _run_as.__code__:
+        name = frame.f_code.co_qualname
+        if name in _SERVERS:
+            return True
+        if name == "Dialogue._take_turn":  # the agent's own line of work
+            return False
+        if name == "Handle._run":  # where a loop enters a task
+            break
+        if frame.f_lasti in _looping(frame.f_code):
+            queues += _queues_of(frame)
+        frame = frame.f_back
+    return any(_is_shared(one, live) for one in queues)
+
+
+@functools.lru_cache(maxsize=4096)
+def _looping(code: CodeType) -> frozenset[int]:
+    """The offsets that are inside a loop. None in our code, or in a pool's, which carries."""
+    if is_ours(code.co_filename) or "anyio" in code.co_filename:
+        return frozenset()
+    if not is_users(code.co_filename) and "-packages" not in code.co_filename:
+        return frozenset()
+    return frozenset(
+        offset
+        for step in dis.get_instructions(code)
+        if "BACKWARD" in step.opname and "NO_INTERRUPT" not in step.opname  # that is an await
+        for offset in range(step.argval, step.offset)
+    )
+
+
+def _queues_of(frame: FrameType) -> list[object]:
+    """Those that its code, or a function that it names, takes from."""
+    names = set(frame.f_code.co_names)
+
+    def named(value: Any) -> Iterable[object]:
+        if type(value) is FunctionType:
+            if not is_users(value.__code__.co_filename) or not _TAKES & {*value.__code__.co_names}:
+                return ()
+            names.update(value.__code__.co_names)
+            return map(value.__globals__.get, value.__code__.co_names)
+        if type(value) is dict:
+            return [one for one in list(value.values())[:50] if isinstance(one, _QUEUES)]
+        if isinstance(value, ModuleType) and not is_users(vars(value).get("__file__") or "<"):
+            return ()
+        return [inspect.getattr_static(value, name, None) for name in tuple(names)]
+
+    roots = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
+    for _ in range(2):  # again, with the names that its methods use
+        found = list(reach(roots, named))
+    return [
+        value
+        for value in found
+        if (isinstance(value, _QUEUES) and names & _TAKES)
+        or (type(value) is list and "pop" in names)
+        or type(value).__name__ == "MemoryObjectReceiveStream"
+    ]
+
+
+def _is_shared(channel: object, live: LiveTrial) -> bool:
+    """Whether the user's modules, or the agent itself, lead to it."""
+    if id(channel) not in live.channels:
+        modules = [m for m in list(sys.modules.values()) if type(m) is ModuleType]
+        roots = [vars(m) for m in modules if is_users(vars(m).get("__file__") or "<")]
+        is_shared = any(value is channel for value in reach([*roots, live.agent], _held_by))
+        live.channels[id(channel)] = channel, is_shared
+    return live.channels[id(channel)][1]
+
+
+def _held_by(value: Any) -> Iterable[object]:
+    kind = type(value)
+    if kind is FunctionType:
+        return bound_into(value, keyword_only=False)
+    if issubclass(kind, type):
+        return list(vars(value).values()) if is_users_class(value) else ()
+    if issubclass(kind, (ModuleType, *_RUNNING_CODE)):
+        return ()
+    package = str(kind.__module__).partition(".")[0]
+    if package in ("evalpyramid", "_pytest", "pluggy", "concurrent", "multiprocessing"):
+        return ()
+    return filter(gc.is_tracked, gc.get_referents(value))

@@ -1,0 +1,177 @@
+"""No trial sees another's objects or patches, and a body's patch comes too late."""
+
+import pytest
+from support.agents import Notes, failure
+from support.suites import by_task, write_suite
+
+import evalpyramid as ep
+
+SHARING = """
+import functools, logging, types
+class Box:
+    def __init__(self, seen): self._seen = seen
+    def snapshot(self): return len(self._seen)
+    @ep.tool
+    def note(self): self._seen.append(1)
+class Attribute(Box):
+    _seen = []
+    def __init__(self): pass
+class Default(Box):
+    def __init__(self, seen=[]): self._seen = seen
+@dataclass(slots=True)
+class Store:
+    rows: dict
+class Nested(Box):
+    def __init__(self, template={"rows": []}): self._store = Store(dict(template))
+    _seen = property(lambda self: self._store.rows["rows"])
+SEEN, GLOBAL, CATALOGUE = [], [], {"rows": [{"price": 1}]}
+class Global:
+    def snapshot(self): return len(GLOBAL)
+    @ep.tool
+    def note(self): GLOBAL.append(1)
+def yields(): yield Box(SEEN)
+def reads():
+    box = Box(seen := [])
+    box.catalogue, box.logger = CATALOGUE, logging.getLogger("shop")
+    yield box
+def notes(tools): tools.note(); time.sleep(0.05); logging.getLogger("shop").info("noted")
+"""
+SHARED = ["functools.partial(Box, [])", "Attribute", "Default", "Nested", "Global", "yields"]
+
+
+@pytest.mark.parametrize(("concurrency", "right"), [(1, 1), (4, 0)])
+def test_an_object_that_trials_share_and_change_errs_them(project, concurrency, right):
+    tasks = [
+        f"@ep.task('x', agent=notes, env={env}, trials=4)\n"
+        f"def test_{number}(trial): assert trial.state >= 1\n"
+        for number, env in enumerate([*SHARED, "reads"])
+    ]
+    write_suite(project, SHARING + "".join(tasks))
+    result = project.pytest(f"--eval-concurrency={concurrency}")
+    *shared, read_only = [passed for _, (passed, _) in sorted(by_task(project).items())]
+    assert (read_only, all(right <= passed <= 1 for passed in shared)) == (4, True), result.text
+    assert "is one object for several trials" in result.text
+
+
+def test_one_test_may_share_between_its_runs_but_not_between_its_trials(project):
+    tests = """
+def test_two_runs():
+    make = functools.partial(Box, [])
+    assert [ep.run(notes, "x", env=make).state for _ in "ab"] == [1, 2]
+@pytest.mark.agent_eval(trials=3)
+def test_repeated(): assert ep.run(notes, "x", env=Default).state
+def resets(): SEEN.clear(); return Box(SEEN)
+@ep.task("x", agent=notes, env=resets, trials=3)
+def test_reset(trial): assert trial.state == 1
+"""
+    write_suite(project, SHARING + tests)
+    project.pytest("--eval-concurrency=1")
+    passed = {name: passed for name, (passed, _) in by_task(project).items()}
+    assert passed == {"test_two_runs": 1, "test_repeated": 1, "test_reset": 3}
+
+
+PATCHING = """
+import app, asyncio, contextlib, itertools, os
+from unittest import mock
+def fake(): return "fake"
+def mocks():
+    with mock.patch("app.pay", fake): yield Shop()
+def assigns():
+    real, app.pay = app.pay, fake
+    yield Shop()
+    app.pay = real
+async def monkeypatches():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(app, "pay", fake)
+        yield Shop()
+class Manager:
+    def __enter__(self): self._patch = mock.patch.object(app, "pay", fake); self._patch.start()
+    def __exit__(self, *_): self._patch.stop()
+@contextlib.contextmanager
+def helper():
+    from unittest.mock import patch
+    with patch("app.pay", fake): yield
+def delegates():
+    with helper(): yield Shop()
+turns = itertools.count()
+def pays(): time.sleep(0.02 * (next(turns) % 3 + 1)); return app.pay()
+"""
+
+
+def test_an_environments_patch_covers_its_own_trial_and_no_other(project):
+    project.write("app.py", "def pay(): return 'real'")
+    tasks = [
+        f"@ep.task('x', agent=pays, env={env}, trials=3)\n"
+        f"def test_{env}(trial): assert trial.reply == {'real' if env == 'Shop' else 'fake'!r}\n"
+        for env in ("mocks", "Shop", "assigns", "monkeypatches", "Manager", "delegates")
+    ]
+    later = """
+def test_gathered():
+    async def main():
+        return await asyncio.gather(*(ep.run_async(pays, "x", env=mocks) for _ in "abc"))
+    assert [trial.reply for trial in asyncio.run(main())] == ["fake"] * 3
+def test_later(): assert app.pay() == "real"
+"""
+    write_suite(project, PATCHING + "".join(tasks) + later)
+    result = project.pytest()
+    assert result.code == 0, result.text
+
+
+LATE = [
+    "monkeypatch.setattr(app, 'pay', fake)",
+    "monkeypatch.setenv('MODE', 'test')",
+    "with mock.patch('app.pay'): pass",
+    "mock.patch.object(app, 'pay').start()",
+    "with mock.patch.dict(os.environ, MODE='test'): pass",
+    "with contextlib.suppress(Exception), helper(): pass",
+    "app.pay = fake",
+    "import app as local; local.pay = fake",
+    "setattr(app, 'pay', fake)",
+    "Shop.refund = fake",
+    "os.environ['MODE'] = 'test'",
+    "next(assigns())",
+]
+HARMLESS = [
+    "app.count += 1",
+    "shop = Shop(); shop.refunds = [os.environ.get('MODE')]",
+    "found = {}; found[os.environ['PATH']] = app.pay",
+    "mock.Mock().pay = fake",
+]
+
+
+def test_a_patch_in_the_body_is_an_error(project):
+    project.write("app.py", "count = 0\ndef pay(): return 'real'")
+    tasks = [
+        f"@ep.task('x', agent=echo)\ndef test_{number:02}(trial, monkeypatch):\n"
+        f"    {line}\n    assert trial.reply\n"
+        for number, line in enumerate(LATE + HARMLESS)
+    ]
+    right = """
+@ep.task("x", agent=echo)
+@mock.patch("app.pay", fake)
+def test_decorated(trial): assert trial.reply
+def test_ordinary(monkeypatch):
+    assert app.pay() == "real"
+    monkeypatch.setattr(app, "pay", fake)
+    assert ep.run(pays, "x").reply == "fake"
+"""
+    write_suite(project, PATCHING + "".join(tasks) + right)
+    result = project.pytest()
+    lost = {name for name, (passed, _) in by_task(project).items() if not passed}
+    assert lost == {f"test_{number:02}" for number in range(len(LATE))}, result.text
+    assert f"{len(LATE)} errored" in result.text
+    assert "Move the patch to a fixture" in " ".join(result.text.split())
+
+
+@pytest.mark.usefixtures("as_in_a_script")
+def test_the_parameters_that_an_agent_may_name():
+    def reply(agent):
+        return ep.run(agent, "hi", env=Notes).reply
+
+    assert reply(lambda message, env: [message, type(env).__name__]) == ["hi", "Notes"]
+    assert reply(lambda env="prod", **more: [env, "env" in more]) == ["prod", False]
+    assert reply(lambda question: question) == reply(lambda question, /: question) == "hi"
+    assert reply(lambda *, text, tools=None, n=2: [text, len(tools), n]) == ["hi", 1, 2]
+    assert "asks for env" in str(failure(lambda env: "ok"))
+    with pytest.raises(ep.Error, match="asks for 'question'"):
+        reply(lambda question, tools: "ok")
