@@ -112,7 +112,7 @@ class Attempt:
         if self.job.env_patches:
             await self._wait_for_patches(lane)
         environment = await _build_environment(self.job, self._resources, lane)
-        if environment is not None and self.job.must_be_fresh:
+        if environment is not None:
             self._holdings = Holdings(environment, self.job.series)
             if shared := self._holdings.failure:
                 raise TrialError(shared.message, who=shared.who, kind=shared.kind)

@@ -244,7 +244,7 @@ class Job:
     @functools.cached_property
     def env_patches(self) -> bool:
         """Whether its environment's set-up changes the process, so that it must run alone."""
-        if self.env is None or not self.must_be_fresh:
+        if self.env is None:
             return False
         return _may_patch(self.env) if isinstance(self.env, Hashable) else may_patch(self.env)
 
