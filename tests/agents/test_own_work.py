@@ -120,3 +120,9 @@ def test_a_worker_for_several_trials_passes_none(project, concurrency):
     assert ": 0 passed" in result.text or "planned: 27 errored" in result.text, result.text
     assert "isolate" in result.text
     assert "time-out" not in result.text
+
+
+def test_in_a_process_of_its_own_the_worker_is_the_trials(project):
+    suite(project, "lazy task served", "len(trial.calls.named('pay')) == 1")
+    result = project.pytest("--eval-isolate", "-k", "not later")
+    assert result.code == 0, result.text

@@ -150,6 +150,9 @@ def test_a_patch_in_the_body_is_an_error(project):
 @ep.task("x", agent=echo)
 @mock.patch("app.pay", fake)
 def test_decorated(trial): assert trial.reply
+@ep.task("x", agent=echo)
+@mock.patch("app.pay", fake)
+def test_both(trial): app.pay = fake; assert trial.reply
 def test_ordinary(monkeypatch):
     assert app.pay() == "real"
     monkeypatch.setattr(app, "pay", fake)
@@ -160,6 +163,7 @@ def test_ordinary(monkeypatch):
     lost = {name for name, (passed, _) in by_task(project).items() if not passed}
     assert lost == {f"test_{number:02}" for number in range(len(LATE))}, result.text
     assert f"{len(LATE)} errored" in result.text
+    assert "test_both failed: The body sets app.pay" in result.text
     assert "Move the patch to a fixture" in " ".join(result.text.split())
 
 

@@ -38,7 +38,6 @@ def outer({cells}):
 """
 
 _diverting = threading.Lock()
-_sole_trial = threading.Event()
 
 
 class Diversion:
@@ -66,7 +65,7 @@ class Diversion:
         if live is None and current_account.get() is None:
             if not (trials := _could_own_this_thread(self._running())):
                 return self.original
-            if not _sole_trial.is_set():
+            if len(trials) > 1 or not trials[0].account.journal:  # else the process is its own
                 return self._err(trials)
             live = trials[0]
         elif live and may_serve_others(live, is_asked=True):
@@ -108,11 +107,6 @@ def _skip(*_: object, **__: object) -> None:
 
 async def _skip_async(*_: object, **__: object) -> None:
     """In place of a function that must not run."""
-
-
-def own_process() -> None:
-    """This process runs one trial, so every call in it is that trial's."""
-    _sole_trial.set()
 
 
 def _could_own_this_thread(trials: list[LiveTrial]) -> list[LiveTrial]:
