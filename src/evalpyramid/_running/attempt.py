@@ -24,7 +24,7 @@ from evalpyramid._running.lanes import Abandoned, Lane, ThreadLane
 from evalpyramid._running.live import LiveTrial, Resources, current_trial
 from evalpyramid._running.ownership import carrying
 from evalpyramid._running.serving import serve
-from evalpyramid._running.sharing import Holdings
+from evalpyramid._running.sharing import Holdings, may_share
 from evalpyramid._threads import pool
 
 # Set-up and tear-down have a clock of their own, which a short time-out does not shorten.
@@ -112,7 +112,7 @@ class Attempt:
         if self.job.env_patches:
             await self._wait_for_patches(lane)
         environment = await _build_environment(self.job, self._resources, lane)
-        if environment is not None:
+        if environment is not None and may_share(environment):
             self._holdings = Holdings(environment, self.job.series)
             if shared := self._holdings.failure:
                 raise TrialError(shared.message, who=shared.who, kind=shared.kind)

@@ -19,6 +19,7 @@ from evalpyramid._running import main_thread
 from evalpyramid._running.attempt import Attempt
 from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Lane, LoopLane, ThreadLane
+from evalpyramid._running.ownership import carrying
 from evalpyramid._threads import background_loop, renew_after_fork
 
 Deliver: TypeAlias = Callable[[int, Evidence], None]  # a ticket, and what came of it
@@ -126,12 +127,15 @@ class LocalRunner:
     def _start_next(self, finished: int | None = None) -> None:
         starting = []
         with self._lock:
+            was_busy = bool(self._active)
             if finished is not None:
                 watchdog.forget(self._active.pop(finished))
             while self._waiting and self._has_room_for(self._waiting[0][1]):
                 ticket, job, seed = self._waiting.popleft()
                 self._active[ticket] = Attempt(job, seed, functools.partial(self._finished, ticket))
                 starting.append(self._active[ticket])
+            if was_busy != bool(self._active):  # once for many trials, which is cheaper
+                carrying.release() if was_busy else carrying.hold()
         for attempt in starting:
             _start(attempt)
 

@@ -38,6 +38,19 @@ _recent: deque[list[_Held]] = deque(maxlen=_TRIALS_REMEMBERED)
 _lock = threading.Lock()
 
 
+def may_share(environment: object) -> bool:
+    """False for most, which hold only values, and empty collections of their own."""
+    cls: type = type(environment)
+    return (
+        bool(_beside(cls))
+        or isinstance(environment, (dict, *_COLLECTIONS))
+        or any(
+            references > _ONLY_ITS_PARENT or type(part) not in (list, dict, set) or part
+            for _, part, references in _counted(_fields(environment))
+        )
+    )
+
+
 class Holdings:
     """What one trial's environment may share. A library's objects, such as clients, are let be.
 
