@@ -153,6 +153,10 @@ def test_decorated(trial): assert trial.reply
 @ep.task("x", agent=echo)
 @mock.patch("app.pay", fake)
 def test_both(trial): app.pay = fake; assert trial.reply
+@ep.task("x", agent=echo)
+@mock.patch("app.pay", fake)
+def test_twice(trial):
+    with mock.patch("app.pay"): assert trial.reply
 def test_ordinary(monkeypatch):
     assert app.pay() == "real"
     monkeypatch.setattr(app, "pay", fake)
@@ -161,9 +165,8 @@ def test_ordinary(monkeypatch):
     write_suite(project, PATCHING + "".join(tasks) + right)
     result = project.pytest()
     lost = {name for name, (passed, _) in by_task(project).items() if not passed}
-    assert lost == {f"test_{number:02}" for number in range(len(LATE))}, result.text
-    assert f"{len(LATE)} errored" in result.text
-    assert "test_both failed: The body sets app.pay" in result.text
+    assert lost == {"test_both", "test_twice", *(f"test_{n:02}" for n in range(len(LATE)))}
+    assert f"{len(lost)} errored" in result.text
     assert "Move the patch to a fixture" in " ".join(result.text.split())
 
 

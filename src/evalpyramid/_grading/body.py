@@ -47,24 +47,34 @@ class Body:
     ) -> Checklist:
         """Given a function, it runs the agent with that: inside the body's decorators, if any."""
         checklist = Checklist(self.function, self.soft_failures)
+        no_patches = NoPatches(self.function)  # before `on_entry` gives the function other code
         about: dict[str, Any] = {"case": self.case, "variant": task.variant, "model": task.model}
         if callable(evidence) and hasattr(self.function, "__wrapped__"):
             later = _Later(evidence, checklist, task=task.id, number=number, **about)
-            with on_entry(as_written(self.function), later.run_agent):
-                return self._run(task, later, checklist)
+
+            def enter() -> None:
+                later.run_agent()
+                no_patches.refuse_assignment()
+
+            with on_entry(as_written(self.function), enter):
+                return self._run(task, later, checklist, no_patches)
         evidence = evidence() if callable(evidence) else evidence
         if evidence.error and evidence.seconds is None:
             return checklist  # the agent never started
         trial: Trial[Any] = Trial(evidence, checklist, task=task.id, number=number, **about)
-        return self._run(task, trial, checklist)
+        return self._run(task, trial, checklist, no_patches)
 
-    def _run(self, task: TaskRecord, trial: Trial[Any], checklist: Checklist) -> Checklist:
+    def _run(
+        self, task: TaskRecord, trial: Trial[Any], checklist: Checklist, no_patches: NoPatches
+    ) -> Checklist:
         arguments = {**self.arguments, self.parameter: trial}
         # By position, since `mock.patch` adds its own arguments after those that it is given.
         first = [arguments.pop(name) for name in ("self", "cls") if name in arguments]
         stopped = None
         try:
-            with NoPatches(self.function):
+            with no_patches:
+                if not isinstance(trial, _Later):
+                    no_patches.refuse_assignment()
                 checklist.watch.open()
                 checklist.watch.start()
                 if (returned := self.function(*first, **arguments)) is not None:

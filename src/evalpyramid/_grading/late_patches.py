@@ -33,15 +33,20 @@ class NoPatches:
     """Round a call of a body. Its decorators may patch, since its own code is not yet entered."""
 
     def __init__(self, body: Callable[..., Any]) -> None:
-        self._body = as_written(body)
-        self._code = getattr(self._body, "__code__", None)
+        inner = as_written(body)
+        self._code = getattr(inner, "__code__", None)
+        self._assigned = _assigned(inner) if self._code else None
         self.refusal: Error | None = None
+
+    def refuse_assignment(self) -> None:
+        """The agent has run, and the body's own code is next."""
+        if self._assigned:
+            self.refusal = _too_late(f"sets {self._assigned}")
+            raise self.refusal
 
     def __enter__(self) -> None:
         if self._code is None:
             return
-        if assigned := _assigned(self._body):
-            raise _too_late(f"sets {assigned}")
         _under_way[self._code] = self
         _hooks.hold()
 
