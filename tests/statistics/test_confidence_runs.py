@@ -98,6 +98,27 @@ def test_tasks_that_need_a_fixture_run_whole_rounds_and_say_why(project):
     assert {task["trials"] for task in project.show()["tasks"]} == {3}
 
 
+def test_a_task_that_its_fixture_skipped_is_never_drawn(project):
+    write_suite(project)
+    project.write(
+        "test_first.py",
+        """
+        import evalpyramid as ep, pytest
+        from test_suite import agent
+
+        @pytest.fixture(scope="module")
+        def key(): pytest.skip("no key")
+
+        @ep.task("skipped", agent=agent)
+        def test_needs_a_key(trial, key): assert trial.reply
+        """,
+    )
+    result = project.pytest(*GATE)
+    assert "an earlier task was skipped" in result.text
+    assert "AssertionError" not in result.text
+    assert {f"c{n}" for n in range(10)} == set(calls(project))
+
+
 def test_plan_works_from_a_run_or_from_nothing(project):
     blind = project.command(
         *("plan", "--tasks", 10, "--min-pass-rate", 0.8, "--cost", 0.5, "--json"),

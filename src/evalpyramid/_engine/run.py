@@ -270,6 +270,8 @@ class Run:
                 obstacle = "xdist shares the tasks out in advance"
             elif not all(task.job for task in self.plan.tasks):
                 obstacle = "ordinary tests and recorded tasks cannot be asked for more trials"
+            elif len(tasks) < len(self.plan.tasks) and not obstacle:
+                obstacle = "an earlier task was skipped, or could not be set up"
             self.note(self.plan.settle(obstacle))
             calls_agents = self.mode.calls_agents
             settings = self.settings if calls_agents else replace(self.settings, cluster=None)
