@@ -17,6 +17,7 @@ HOME = Path(tempfile.gettempdir()) / "evalpyramid-benchmark"
 PACKAGES = {
     "evalpyramid": [ROOT, "--reinstall-package", "evalpyramid"],
     "cluster": [f"{ROOT}[cluster]", "--reinstall-package", "evalpyramid"],
+    "langgraph": [ROOT, "langgraph", "--reinstall-package", "evalpyramid"],
     "pytest": ["pytest"],
     "pydantic_evals": ["pydantic-evals"],
     "inspect": ["inspect-ai"],
@@ -40,7 +41,7 @@ def version(name, package):
 class Measured:
     seconds: float
     megabytes: float
-    cpu_seconds: float
+    cpu_seconds: float  # with the processes that it started
 
 
 class Workplace:
@@ -50,7 +51,7 @@ class Workplace:
         self.harness = harness
         self.folder = Path(tempfile.mkdtemp(dir=HOME))
         self.variables = {key.upper(): str(value) for key, value in variables.items()}
-        self._is_pytest = harness in ("evalpyramid", "cluster", "pytest")
+        self._is_pytest = harness in ("evalpyramid", "cluster", "langgraph", "pytest")
         shutil.copy(HERE / "work.py", self.folder)
         target = "test_work.py" if self._is_pytest else "main.py"
         shutil.copy(HERE / f"with_{source or harness}.py", self.folder / target)
@@ -64,6 +65,7 @@ class Workplace:
 
     def start(self, program, *arguments, output=subprocess.DEVNULL):
         variables = {**os.environ, **self.variables, "LOGFIRE_SEND_TO_LOGFIRE": "false"}
+        variables["LANGSMITH_TRACING"] = "false"
         for name in ("PYTHONDONTWRITEBYTECODE", "EVALPYRAMID_STORE", "PYTHONUNBUFFERED"):
             variables.pop(name, None)
         command = [HOME / self.harness / "bin" / program, *map(str, arguments)]
