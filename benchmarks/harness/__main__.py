@@ -1,6 +1,7 @@
 """The same work in evalpyramid, pydantic-evals and inspect-ai, each in its own environment.
 
     python benchmarks/harness [speed] [start] [latency] [scale] [state] [cluster] [kills]
+                              [isolation] [isolated_kills]
 
 Times are of whole processes. The harnesses take turns, and each figure is a median.
 """
@@ -11,7 +12,7 @@ import statistics
 import sys
 import time
 
-import rig
+from isolated import isolated_kills, isolation
 from rig import Measured, Workplace
 
 
@@ -183,16 +184,11 @@ def _graded(place):
     return {(t["task"], t["trial"]): t["calls"] for t in lines if t.get("passed")}
 
 
-PARTS = {part.__name__: part for part in (speed, start, latency, scale, state, cluster, kills)}
+_ALL = (speed, start, latency, scale, state, cluster, kills, isolation, isolated_kills)
+PARTS = {part.__name__: part for part in _ALL}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - PARTS.keys():
         raise SystemExit(f"Unknown: {', '.join(unknown)}. Choose from: {', '.join(PARTS)}.")
-    alone = sys.argv[1:] == ["state"]  # it is compared with no other harness
-    for harness in ["evalpyramid"] if alone else rig.PACKAGES:
-        rig.install(harness)
-    others = {"pydantic_evals": "pydantic-evals", "inspect": "inspect-ai", "pytest": "pytest"}
-    if not alone:
-        print(", ".join(f"{what} {rig.version(name, what)}" for name, what in others.items()))
     for name in sys.argv[1:] or PARTS:
         PARTS[name]()

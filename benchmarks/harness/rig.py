@@ -1,6 +1,7 @@
 """An environment for each harness, and whole processes timed in them."""
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -17,19 +18,22 @@ HOME = Path(tempfile.gettempdir()) / "evalpyramid-benchmark"
 PACKAGES = {
     "evalpyramid": [ROOT, "--reinstall-package", "evalpyramid"],
     "cluster": [f"{ROOT}[cluster]", "--reinstall-package", "evalpyramid"],
-    "langgraph": [ROOT, "langgraph", "--reinstall-package", "evalpyramid"],
+    "langgraph": ["langgraph", ROOT, "--reinstall-package", "evalpyramid"],
     "pytest": ["pytest"],
     "pydantic_evals": ["pydantic-evals"],
     "inspect": ["inspect-ai"],
 }
 
 
+@functools.cache
 def install(name):
     home = HOME / name
     if not home.exists():
         subprocess.run(["uv", "venv", "--quiet", home], check=True)
     command = ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", home]
     subprocess.run([*command, *PACKAGES[name]], check=True)
+    if isinstance(package := PACKAGES[name][0], str) and name != "cluster":
+        print(package, version(name, package))
 
 
 def version(name, package):
@@ -48,6 +52,7 @@ class Workplace:
     """A folder of its own, so that no run finds another's store."""
 
     def __init__(self, harness, source=None, **variables):
+        install(harness)
         self.harness = harness
         self.folder = Path(tempfile.mkdtemp(dir=HOME))
         self.variables = {key.upper(): str(value) for key, value in variables.items()}

@@ -41,7 +41,9 @@ def ledger(tmp_path, monkeypatch):
     connection.close()
 
 
-@ep.task(cases=[{"input": text} for text in work.MESSAGES], agent=scripted_payer, trials=work.TRIALS)
+@ep.task(
+    cases=[{"input": text} for text in work.MESSAGES], agent=scripted_payer, trials=work.TRIALS
+)
 @mock.patch(f"{__name__}.send")
 def test_pays_once(sent, trial, ledger):
     assert ledger.execute("SELECT dollars FROM payments").fetchall() == [(49,)]

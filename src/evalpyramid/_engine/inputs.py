@@ -5,11 +5,11 @@ import fnmatch
 import os
 import platform
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.machinery import PathFinder
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -116,17 +116,17 @@ class InputLog:
         """Trials run in processes that are not watched."""
         self._watch.program_folders.add(str(self._root))
 
-    def reads(self, since: Reads | None = None) -> Reads:
-        """Without `since`, only what it takes to tell later what is new."""
-        watch, before = self._watch, since or Reads({}, set(), set(), set(), {})
-        names = [*sys.modules.keys() - before.modules.keys()]
-        return Reads(
-            {path: found for path, found in watch.files.copy().items() if path not in before.files},
-            watch.readers - before.readers,
-            watch.listed - before.listed,
-            watch.program_folders - before.program_folders,
-            _files_of(names) if since else dict.fromkeys(names, ""),
-        )
+    def watch_anew(self) -> None:
+        """In a trial's own process, which need only send back what it reads itself."""
+        self._watch.forget()
+
+    def reads(self, known_modules: Set[str]) -> Reads:
+        # New ones come last. Going through all would make a fork copy each page that holds a name.
+        added, watch = max(0, len(sys.modules) - len(known_modules)), self._watch
+        names = [*filterfalse(known_modules.__contains__, islice(reversed(sys.modules), added + 1))]
+        modules = _files_of(names if len(names) == added else sys.modules.keys() - known_modules)
+        folders = watch.listed.copy(), watch.program_folders.copy()
+        return Reads(watch.files.copy(), watch.readers.copy(), *folders, modules)
 
     def absorb(self, reads: Reads) -> None:
         watch, modules = self._watch, self._modules_elsewhere

@@ -45,6 +45,11 @@ class Watch:
             _hooked = True
             sys.addaudithook(_on_event)
 
+    def forget(self) -> None:
+        """What was read so far is set aside, since freeing it would make a fork copy its pages."""
+        self._forgotten = self.files, self.readers
+        self.files, self.readers = {}, set()
+
     def stop(self) -> None:
         _watches.remove(self)
 

@@ -4,6 +4,7 @@ pytest's items stay serial. The first task's item starts every later task that c
 """
 
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from evalpyramid._engine.run import Run
-from evalpyramid._grading.checklist import SoftFailures
+from evalpyramid._grading.checklist import Checklist, SoftFailures
 from evalpyramid._plugin import compat
 from evalpyramid._plugin.collection import Collection, Place, will_skip
 from evalpyramid._plugin.fixtures import Fixtures
@@ -189,10 +190,13 @@ class Batches:
         for definition, why in renewed.items():
             run.note(f"Each isolated trial set up the fixture {definition.argname!r} again: {why}.")
         compat.prepare_to_fork(items.values())
+        for place in batch.values():
+            Checklist(place.task.test)  # its source is then read once, and not by each process
+        modules = set(sys.modules)
 
         def play(order: Any, channel: Any) -> None:
             item = items[order.task]
-            self.fixtures.will_fork = False
-            play_in_own_process(self._player, item, batch[item].task, order, channel, renewed)
+            self.fixtures.will_fork, task = False, batch[item].task
+            play_in_own_process(self._player, item, task, order, channel, modules, renewed)
 
         return play

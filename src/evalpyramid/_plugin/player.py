@@ -88,7 +88,7 @@ class Player:
 
     def phase_ended(self, turn: Turn, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         error, played, inline = compat.error_of(item, call), turn.played, turn.inline
-        when = cast(Literal["setup", "call", "teardown"], call.when)
+        when = cast("Literal['setup', 'call', 'teardown']", call.when)
         if error is not None:
             played.troubles.append(Trouble(when, str(error), compat.is_skip(error), error))
         if when == "teardown" or (when == "setup" and error is None):

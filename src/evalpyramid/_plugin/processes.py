@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -26,15 +26,17 @@ def play_in_own_process(
     task: Task,
     order: Order,
     channel: Channel,
+    modules: Set[str],
     renewed: Collection[Any] = (),
 ) -> None:
-    """`renewed` are the wider fixtures that it must not take over from pytest's process."""
-    run, reads = player.run, player.run.today.inputs.reads()
+    """`modules` are known to pytest's process. It must set up the `renewed` fixtures again."""
+    run = player.run
 
     def pay_for(evidence: Evidence) -> Evidence:
         return run.open_store().trials.as_stored(add_prices(evidence, run.settings))
 
     exits.uninstall()
+    run.today.inputs.watch_anew()
     compat.leave_parent(item, renewed)
     keep_journal(channel.send, channel.allow, order.seconds)
     channel.allow(order.seconds)
@@ -49,7 +51,7 @@ def play_in_own_process(
     for trouble in played.troubles:
         if trouble.when == "teardown" and not trouble.is_skip:
             played.checklist.add(CheckResult(PYTEST_CHECK, "fail", message=trouble.text))
-    played.reads = run.today.inputs.reads(since=reads)
+    played.reads = run.today.inputs.reads(modules)
     sys.stdout.flush()
     send_back(played, channel)
 
@@ -90,7 +92,7 @@ class _Worker:
         session.config.stash[PLAY] = self._play
 
     def _play(self, player: Player, item: pytest.Function, task: Task) -> NoReturn:
-        play_in_own_process(player, item, task, self._order, self._channel)
+        play_in_own_process(player, item, task, self._order, self._channel, set(sys.modules))
         os._exit(0)
 
     @pytest.hookimpl(tryfirst=True)

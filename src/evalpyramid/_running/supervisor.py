@@ -43,6 +43,14 @@ class Channel:
         """From now, in place of the time that it had left."""
         self._write(b"t", repr(seconds).encode())
 
+    def note_if_childless(self) -> None:
+        """It adopts its orphans, so this spares a search for them."""
+        try:
+            if hasattr(os, "waitid"):
+                os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            self._write(b"c", b".")
+
     def _write(self, kind: bytes, content: bytes) -> None:
         if os.getpid() == self._process:  # and not one that the agent has forked
             with self._lock:
@@ -113,6 +121,7 @@ class _Child:
     connection: Connection
     deadline: float
     said: bytearray = field(default_factory=bytearray)
+    is_childless: bool = False
 
     def listen(self) -> bool:
         """Whether it may have more to say."""
@@ -121,6 +130,8 @@ class _Child:
                 piece = self.connection.recv_bytes()
                 if piece[:1] == b"t":
                     self.deadline = time.monotonic() + float(piece[1:])
+                elif piece[:1] == b"c":
+                    self.is_childless = True
                 else:
                     self.said += piece[1:]
         except (EOFError, OSError):
@@ -156,7 +167,8 @@ def _supervise(
                 if not child.process.is_alive() or time.monotonic() > child.deadline:
                     children.remove(child)
                     ended = child.end()
-                    _kill_orphans(children)
+                    if not child.is_childless:
+                        _kill_orphans(children)
                     parent.send(ended)
             if parent.poll():
                 if (request := parent.recv()) is None:
@@ -185,7 +197,8 @@ def _play(target: Target, order: object, output: Connection, inherited: list[Con
     try:
         _stand_alone(inherited, signal.default_int_handler)
         _ask_linux(_DIE_WITH_PARENT, signal.SIGKILL if sys.platform == "linux" else 0)
-        target(order, Channel(output))
+        target(order, channel := Channel(output))
+        channel.note_if_childless()
         status = 0
     finally:
         os._exit(status)
