@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 from evalpyramid._environment.state import WHOLE_ENVIRONMENT, under_way
 from evalpyramid._environment.tools import Definition, logged
 from evalpyramid._errors import Error, TrialError, choices
+from evalpyramid._introspection.entry import KEY, copy_of, hand_over
 from evalpyramid._records.account import current_account
 from evalpyramid._records.evidence import Failure, ToolSpec
 from evalpyramid._running.job import Wrapper
@@ -26,16 +27,6 @@ from evalpyramid._running.lanes import LoopLane
 from evalpyramid._running.live import LiveTrial, current_trial
 from evalpyramid._running.ownership import may_serve_others
 from evalpyramid._threads import on_loop
-
-_KEY = "_evalpyramid_diversion"
-# Code must have as many free variables as its function has cells.
-_TEMPLATE = """
-def outer({cells}):
-    {define} intercepted(*args, {key}=None, **kwargs):
-        if False: ({cells})
-        return {await_} {key}.choose()(*args, **kwargs)
-    return intercepted
-"""
 
 _diverting = threading.Lock()
 
@@ -120,39 +111,13 @@ def _could_own_this_thread(trials: list[LiveTrial]) -> list[LiveTrial]:
 def divert(function: types.FunctionType) -> Diversion:
     with _diverting:
         defaults = function.__kwdefaults__ or {}
-        if _KEY in defaults:
-            known: Diversion = defaults[_KEY]
+        if KEY in defaults:
+            known: Diversion = defaults[KEY]
             return known
-        diversion = Diversion(_copy(function))
+        diversion = Diversion(copy_of(function))
         vars(function).setdefault("__wrapped__", diversion.original)  # for its signature and source
-        function.__kwdefaults__ = {**defaults, _KEY: diversion}
-        function.__code__ = _code_for(function)
+        hand_over(function, diversion)
         return diversion
-
-
-def _copy(function: types.FunctionType) -> types.FunctionType:
-    copy = types.FunctionType(
-        function.__code__,
-        function.__globals__,
-        function.__name__,
-        function.__defaults__,
-        function.__closure__,
-    )
-    for name in ("__kwdefaults__", "__annotations__", "__doc__", "__qualname__", "__module__"):
-        setattr(copy, name, getattr(function, name))
-    vars(copy).update(vars(function))
-    return copy
-
-
-def _code_for(function: types.FunctionType) -> types.CodeType:
-    cells = [f"cell{number}" for number in range(len(function.__closure__ or ()))]
-    is_async = inspect.iscoroutinefunction(function)
-    define, await_ = ("async def", "await") if is_async else ("def", "")
-    source = _TEMPLATE.format(cells=", ".join(cells), key=_KEY, define=define, await_=await_)
-    space: dict[str, Any] = {}
-    exec(compile(source, __file__, "exec"), space)
-    code: types.CodeType = space["outer"](*cells).__code__
-    return code
 
 
 Function = Callable[..., Any]
