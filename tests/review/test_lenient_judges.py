@@ -1,5 +1,7 @@
 """Agreement alone does not calibrate a judge."""
 
+import sys
+
 import pytest
 
 from evalpyramid._gate.judges import Calibration
@@ -53,3 +55,54 @@ def test_a_judge_must_catch_what_people_failed(project, caught, missed, standing
 def test_a_calibration_of_format_1_implies_its_failures(agreed, tpr, tnr, false_passes):
     kept = Calibration("i", QUESTION, None, "j", "file", "", 200, agreed, None, tpr, tnr)
     assert kept.false_passes == false_passes
+
+
+def calibrate(project, judge, *options):
+    project.configure('min_judge_agreement = 0.9\njudge = "python:strict:judge"')
+    project.write("strict.py", judge)
+    rows = "".join(f"fail,blatant {n}\npass,kind {n}\n" for n in range(15))
+    labels = project.write("labels.csv", f"human,reply\n{rows}")
+    project.write(
+        "test_it.py",
+        f"""
+        import evalpyramid as ep
+
+        @ep.task("hi", agent=lambda message: "blatant")
+        def test_polite(trial):
+            trial.judge({QUESTION!r})
+        """,
+    )
+    asked = ("--judge", "python:strict:judge", "--question", QUESTION)
+    assert project.command("calibrate", labels, *asked, *options).code == 0
+    del sys.modules["strict"]
+
+
+@pytest.mark.parametrize(
+    ("head", "word"),
+    [("", "Path('word.txt').read_text()"), ("RULES = [Path('word.txt').read_text()]", "RULES[0]")],
+)
+def test_a_calibration_lapses_with_what_the_judge_reads(project, head, word):
+    project.write("word.txt", "blatant")
+    calibrate(
+        project,
+        f"from pathlib import Path\n{head}\n"
+        f"def judge(prompt): return dict(verdict='no' if {word} in prompt else 'yes')",
+    )
+    project.pytest()
+    assert project.show()["judges"]["checks"][0]["standing"] == "calibrated"
+    project.write("word.txt", "zzz")
+    assert project.pytest().code == 1
+    result = project.command("gate")
+    assert (result.code, "stale: what it reads" in result.text) == (3, True)
+
+
+def test_a_calibration_is_for_one_expected_answer(project):
+    judge = "def judge(prompt): return dict(verdict='yes' if 'blatant' in prompt else 'no')"
+    calibrate(project, judge, "--expect", "no")
+    assert project.pytest().code == 1
+    assert "another expected answer" in project.command("gate").text
+    project.write(
+        "test_it.py", (project.path / "test_it.py").read_text().replace("?')", "?', expect='no')")
+    )
+    project.pytest()
+    assert project.show()["judges"]["checks"][0]["standing"] == "calibrated"

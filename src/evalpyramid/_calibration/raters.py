@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from evalpyramid._calibration.study import Example, Probe, Rater, Rating, Study, rating_of
+from evalpyramid._calibration.study import Example, Probe, Rater, Rating, Study
 from evalpyramid._errors import Error, StopRun, choices
 from evalpyramid._grading.judging.checks import JudgedCheck, check_of_text
 from evalpyramid._grading.judging.judges import Judges, VerdictCache
@@ -46,12 +46,11 @@ class JudgeRunner:
         except BaseException as error:
             self._stop = error
             raise
-        instrument = next((result.instrument for result in results if result.instrument), None)
-        if instrument is None:
+        rater = Rater.of_judge(judge, results)
+        if rater.instrument is None:
             raise Error(f"{judge} cannot be used. {results[0].message}")
         usage = [one for result in results if result.judgement for one in result.judgement.usage]
-        ratings = list(map(rating_of, results))
-        return Rater(judge, "judge", ratings, instrument, total_cost(usage) if usage else 0.0)
+        return replace(rater, cost_usd=total_cost(usage) if usage else 0.0)
 
     def _resolve(self, judges: Judges, check: JudgedCheck) -> CheckResult:
         if self._stop:

@@ -72,6 +72,15 @@ class Rater:
     instrument: str | None = None
     cost_usd: float | None = None  # of the requests that were sent now
     probes: list[Probe] = field(default_factory=list)
+    asked: str = ""  # these two as in a `CheckResult`
+    judge_reads: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_judge(cls, name: str, results: list[CheckResult]) -> "Rater":
+        first = next((one for one in results if one.instrument), results[0])
+        reads = sorted({line for one in results for line in one.judge_reads.splitlines()})
+        ratings = [*map(rating_of, results)]
+        return cls(name, "judge", ratings, first.instrument, asked=first.asked, judge_reads=reads)
 
 
 @dataclass
@@ -116,6 +125,8 @@ class Study:
             share(confusion.found("fail")),
             sum(example.disputed for example, rating in self.rated(rater) if rating.label),
             confusion.found("fail").trials,
+            rater.asked,
+            rater.judge_reads,
         )
 
 
@@ -201,11 +212,10 @@ def _study(group: list[_Labelled]) -> Study:
         notes.append(f"{counted(revised, 'label')} changed after a first answer, so not blind.")
     check = group[0].check
     assert check.judgement is not None
-    ratings = [rating_of(one.check) for one in group]
     return Study(
         SOURCE,
         [one.example for one in group],
-        [Rater(check.judge or "judge", "judge", ratings, check.instrument)],
+        [Rater.of_judge(check.judge or "judge", [one.check for one in group])],
         check.judgement.question,
         check.judgement.expect,
         check.name,

@@ -1,5 +1,6 @@
 """How far a run's judges can be trusted: their calibrations, and the corrected pass rate."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
@@ -33,6 +34,8 @@ class Calibration:
     tnr: float | None
     disputed: int = 0  # of the n, those that were not drawn at random
     failures: int | None = None  # of the n, those that people failed. Format 1 lacks it.
+    asked: str = ""  # these two as in a `CheckResult`. Format 1 lacks them.
+    judge_reads: Sequence[str] = ()
 
     @property
     def count(self) -> Count:
@@ -73,7 +76,7 @@ class Calibration:
         return None
 
     def save(self, store: Store) -> None:
-        store.calibrations.put(self.instrument, asdict(self))
+        store.calibrations.put(self.instrument + self.asked, asdict(self))
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class JudgeStanding:
     check: CheckFigures
     state: Literal["calibrated", "stale", "not calibrated"]
     calibration: Calibration | None = None  # if stale, the one that no longer applies
+    why_stale: str = "the question or the judge changed since its calibration"
 
     def describe(self) -> str:
         known = self.calibration
@@ -91,7 +95,7 @@ class JudgeStanding:
         if self.state == "stale":
             if known.judge != self.check.judge:
                 return f"stale: calibrated for {known.judge}"
-            return "stale: the question or the judge changed since its calibration"
+            return f"stale: {self.why_stale}"
         verdict = f"not calibrated {known.flaw}" if known.flaw else "calibrated"
         parts = [
             f"{percent(known.agreement)} agreement on {counted(known.n, 'label')}",
@@ -119,11 +123,25 @@ def read_standings(store: Store, checks: list[CheckFigures]) -> list[JudgeStandi
 
 
 def _standing(store: Store, check: CheckFigures, kept: list[Calibration]) -> JudgeStanding:
-    if current := next((one for one in kept if one.instrument == check.instrument), None):
-        return JudgeStanding(check, "not calibrated" if current.flaw else "calibrated", current)
+    if alike := [one for one in kept if one.instrument == check.instrument]:
+        standings = [_for_answer(check, asked, alike) for asked in sorted(check.asked)]
+        return next((one for one in standings if one.state != "calibrated"), standings[0])
     question = _question(store, check) if kept else None
     stale = next((one for one in kept if question == one.question or check.name == one.check), None)
     return JudgeStanding(check, "stale" if stale else "not calibrated", stale)
+
+
+def _for_answer(check: CheckFigures, asked: str, alike: list[Calibration]) -> JudgeStanding:
+    """Which replies a judge passes depends on the answer that is expected, and on what it reads."""
+    known = next((one for one in alike if one.asked == asked or not (one.asked and asked)), None)
+    if known is None:
+        return JudgeStanding(check, "stale", alike[0], "calibrated for another expected answer")
+    names = {line.partition(" ")[2] for line in known.judge_reads}
+    differing = {line.partition(" ")[2] for line in check.judge_reads - {*known.judge_reads}}
+    if changed := sorted(names & differing):
+        why = f"what it reads ({', '.join(changed)}) changed since its calibration"
+        return JudgeStanding(check, "stale", known, why)
+    return JudgeStanding(check, "not calibrated" if known.flaw else "calibrated", known)
 
 
 def _question(store: Store, check: CheckFigures) -> str | None:

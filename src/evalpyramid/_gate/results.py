@@ -117,6 +117,8 @@ class CheckFigures:
     by_task: dict[str, Counter[Verdict]] = field(default_factory=dict)
     # A trial's id for each verdict. Trials that broke off are no fair example, and are not here.
     examples: dict[Verdict, int] = field(default_factory=dict)
+    asked: set[str] = field(default_factory=set)  # these two as in a `CheckResult`
+    judge_reads: set[str] = field(default_factory=set)
 
     @property
     def graded(self) -> int:
@@ -129,6 +131,9 @@ class CheckFigures:
     def add(self, check: CheckResult, tally: Tally) -> None:
         self.judge = self.judge or check.judge
         self.instrument = self.instrument or check.instrument
+        if check.instrument:
+            self.asked.add(check.asked)
+            self.judge_reads.update(check.judge_reads.splitlines())
         self.verdicts[check.verdict] += tally.trials
         self.by_task.setdefault(tally.task, Counter())[check.verdict] += tally.trials
         self.reads.update(dict.fromkeys(check.reads))

@@ -8,6 +8,7 @@ import sysconfig
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -25,13 +26,13 @@ _SEARCHERS = ("importlib", "_frozen_importlib", "_frozen_importlib_external", "p
 _watches: list["Watch"] = []
 _busy = threading.local()
 _hooked = False
+_opened: ContextVar[dict[str, bool] | None] = ContextVar("evalpyramid_opened", default=None)
 
 
 class Watch:
     """Lasts until `stop`. Any thread adds to it, and `news` counts what was added."""
 
     def __init__(self) -> None:
-        global _hooked
         self.began = time.time()
         self.news = 0
         self.files: dict[str, str | None] = {}  # each one's fingerprint when it was first read
@@ -41,9 +42,7 @@ class Watch:
         self.written: set[str] = set()
         self._made: set[str] = set()  # files and folders that hold only what this process wrote
         _watches.append(self)
-        if not _hooked:
-            _hooked = True
-            sys.addaudithook(_on_event)
+        _hook()
 
     def forget(self) -> None:
         """What was read so far is set aside, since freeing it would make a fork copy its pages."""
@@ -151,7 +150,26 @@ _EVENTS: dict[str, Callable[..., None]] = {
 }
 
 
+def _hook() -> None:
+    global _hooked
+    if not _hooked:
+        _hooked = True
+        sys.addaudithook(_on_event)
+
+
+def note_opened(files: dict[str, bool]) -> None:
+    """For the rest of this context: each file that is opened, and whether only for reading."""
+    _hook()
+    _opened.set(files)
+
+
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if (
+        event == "open"
+        and (files := _opened.get()) is not None
+        and (path := _absolute(arguments[0]))
+    ):
+        files[path] = files.get(path, True) and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
     if event not in _EVENTS or not _watches or getattr(_busy, "now", False):
         return
     _busy.now = True

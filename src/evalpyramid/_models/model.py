@@ -7,11 +7,13 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from evalpyramid._errors import Error, StopRun, choices
 from evalpyramid._introspection import fingerprints, reading
-from evalpyramid._introspection.functions import unwrapped
+from evalpyramid._introspection.functions import is_users, unwrapped
+from evalpyramid._introspection.watching import note_opened
 from evalpyramid._models.completion import (
     Backend,
     Completion,
@@ -36,6 +38,7 @@ from evalpyramid._records.values import (
 from evalpyramid._settings import COUNT, POSITIVE, Rule, validate
 from evalpyramid._threads import on_loop, pool
 
+_MOST_FILES = 50
 _TEMPERATURE: Rule = ("a number from 0 to 2", lambda v: type(v) in (int, float) and 0 <= v <= 2)
 
 
@@ -78,6 +81,10 @@ class Model:
             return self.identity
         reads = reading.of_judge(self._backend.function)
         return reads and fingerprint([self.identity, reads])
+
+    def reads(self) -> str:
+        """What a function's answers have rested on so far, as `CheckResult.judge_reads`."""
+        return self._backend.reads() if isinstance(self._backend, FunctionBackend) else ""
 
     def complete(
         self,
@@ -204,6 +211,19 @@ class FunctionBackend:
         self.function = function
         self.address = name
         self.identity = fingerprints.of_source(function)  # so that an edit is a new model
+        self._opened: dict[str, bool] = {}
+
+    @functools.cached_property
+    def _values(self) -> str | None:
+        return reading.of_judge(self.function)
+
+    def reads(self) -> str:
+        # Code is left out, since the judge may import what the agent does.
+        paths = [Path(p) for p, read in self._opened.copy().items() if read and is_users(p)]
+        paths = [p for p in paths if ".py" not in "".join(p.suffixes) and p.name[:1] != "."]
+        found = [(fingerprints.file_fingerprint(p), p.name) for p in paths[:_MOST_FILES]]
+        found.append((self._values, "a value"))
+        return "\n".join(sorted(f"{stamp} {name}" for stamp, name in found if stamp))
 
     def prepare(self) -> None:
         """A function is ready as it is."""
@@ -212,6 +232,7 @@ class FunctionBackend:
         # An account of its own, so that a metered client inside the function reports to us.
         account = Account()
         current_account.set(account)
+        note_opened(self._opened)
         try:
             answer = self.function(_prompt(messages))
             if inspect.isawaitable(answer):

@@ -59,6 +59,7 @@ class CheckResult:
     message: str = ""
     judgement: Judgement | None = None
     asked: str = ""  # a fingerprint of the question and the answer that passes
+    judge_reads: str = ""  # of a function: a line for each thing, with its fingerprint and its name
 
 
 @dataclass

@@ -161,6 +161,7 @@ class Judges:
         self._warn_if_own_judge(check, judge)
         assert result.judgement is not None
         failure = self._poll(check, judge, result.judgement)
+        result.judge_reads = judge.reads()
         result.verdict = _majority(result.judgement.votes, check.votes)
         result.message = _explain(result.verdict, result.judgement)
         if result.verdict == "unknown":
