@@ -236,3 +236,86 @@ def test_a_known_failure_counts_in_the_rate_but_binds_no_one(project):
     )
     assert project.pytest().code == 0
     assert project.show()["pass_rate"] == 0
+
+
+def test_every_way_to_say_critical_means_it(project):
+    write_suite(
+        project,
+        """
+        @pytest.mark.critical
+        @ep.task("x", agent=echo)
+        def test_mark(trial): assert not trial.reply
+
+        @ep.task("x", agent=echo, tags=["critical"])
+        def test_tag(trial): assert not trial.reply
+
+        SAID = {"Severity": "Critical", "CRITICAL": "yes", "Tags": ["critical"], "SEVERITY": "P1"}
+        @ep.task(cases=[{"id": k, "input": "x", k: v} for k, v in SAID.items()], agent=echo)
+        def test_case(trial): assert not trial.reply
+
+        @pytest.mark.critical
+        @pytest.mark.agent_eval
+        def test_ordinary(): assert not ep.run(echo, "x").reply
+        """,
+    )
+    assert project.pytest("--eval-min-pass-rate", 0).code == 1
+    others = [task["id"] for task in project.show()["tasks"] if task["severity"] != "critical"]
+    assert [id.partition("::")[2] for id in others] == ["test_case[SEVERITY]"]
+
+
+LOST = {
+    "shadowed": "@ep.task('x', agent=echo, {})\ndef test_fine(trial): assert False",
+    "misnamed": "@ep.task('x', agent=echo, {})\ndef check_it(trial): assert False",
+    "in a class": "class Kit:\n @ep.task('x', agent=echo, {})\n def test_it(self, trial): assert 0",
+}
+FOUND = """
+class Shared:
+    @ep.task("x", agent=echo, critical=True)
+    def test_inherited(self, trial): assert trial.reply
+class TestIt(Shared): pass
+
+@ep.task("x", agent=echo)
+def test_fine(trial): assert trial.reply
+"""
+
+
+@pytest.mark.parametrize("how", LOST)
+def test_a_task_that_pytest_never_collects_is_named(project, how):
+    write_suite(project, LOST[how].format("critical=False") + FOUND)
+    assert project.pytest().code == 0
+    assert project.command("gate").text.count("a task that pytest did not collect") == 1
+    write_suite(project, LOST[how].format("critical=True") + FOUND)
+    assert project.pytest("-k", "inherited").code == 0
+    assert (project.pytest().code, project.command("gate").code) == (1, 3)
+    write_suite(
+        project,
+        FOUND
+        + LOST["misnamed"].format("").replace("check_", "test_").replace("False", "trial.reply"),
+    )
+    assert project.pytest("--eval-resume", "latest").code == 0
+
+
+@pytest.mark.parametrize(("severity", "code"), [("critical", 3), ("high", 0)])
+def test_a_skipped_module_is_as_critical_as_its_case_file(project, severity, code):
+    write_suite(project, FOUND)
+    project.write("data/cases.csv", f"input,Severity\nA critical fault,{severity}\n")
+    skipped = """
+        pytest.importorskip("nowhere")
+        @ep.task(cases=ep.load_cases(Path(__file__).parent / "data" / "cases.csv"), agent=echo)
+        def test_it(trial): assert False
+    """
+    write_suite(project, skipped, "test_skipped.py")
+    assert (project.pytest().code, project.command("gate").code) == (min(code, 1), code)
+
+
+@pytest.mark.parametrize("sure", [(), ("--eval-confidence", 0.9)])
+@pytest.mark.parametrize(("agent", "code"), [("echo", 3), ("good", 0)])
+def test_a_sure_fault_of_an_unmarked_test_must_be_met(project, sure, agent, code):
+    suite = f"""
+def test_run():
+    faults = [ep.fault("refund", returns=None, rate=1.0)]
+    assert ep.run({agent}, "x", env=Shop, faults=faults).answered
+"""
+    write_suite(project, FOUND + suite)
+    assert project.pytest("--eval-min-pass-rate", 0.5, *sure).code == min(code, 1)
+    assert project.command("gate").code == code

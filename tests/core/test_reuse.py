@@ -385,6 +385,85 @@ def test_a_resume_reruns_nothing_for_a_body_a_new_task_or_a_mended_file(project)
     assert by_task(project)["test_task"] == (3, 3)
 
 
+PAIR = """
+    @ep.task("a", agent=echo, trials=2)
+    def test_a(trial): assert trial.reply
+
+    @ep.task("b", agent=echo, trials=2)
+    def test_b(trial): assert trial.answered
+"""
+TIGHTER = PAIR.replace("assert trial.reply", "assert trial.reply == 'better'")
+RESUME = ("--eval-resume", "latest")
+
+
+@pytest.mark.parametrize("options", [(), XDIST])
+def test_a_resume_grades_passes_again_under_edited_checks(project, options):
+    write_suite(project, PAIR)
+    project.pytest()
+    agent_calls(project)
+    write_suite(project, TIGHTER)
+    assert project.pytest(*RESUME, *options).code == project.command("gate").code == 1
+    assert (by_task(project)["test_a"], agent_calls(project)) == ((0, 2), [])
+    write_suite(project, PAIR)
+    assert project.pytest(*RESUME).code == 1
+
+
+@pytest.mark.parametrize("picked", [("-k", "test_b"), ("test_other.py",)])
+def test_a_resume_is_undecided_while_an_edited_task_is_left_out(project, picked):
+    write_suite(project, PAIR)
+    write_suite(project, PAIR.partition("\n\n")[2], "test_other.py")
+    project.pytest()
+    assert project.pytest(*RESUME, *picked).code == 0
+    write_suite(project, PAIR.replace("assert trial.reply", "assert trial.reply == 'a'"))
+    for _ in range(2):
+        assert project.pytest(*RESUME, *picked).code == 1
+        assert "perhaps edited" in reasons(project)
+    assert project.pytest(*RESUME).code == project.command("gate").code == 0
+
+
+def test_todays_number_of_trials_binds_a_stored_run(project):
+    project.write("core.py", "SAY = 'good'")
+    write_suite(project, EDITED)
+    project.pytest()
+    write_suite(project, EDITED.replace("trials=3", "trials=6"))
+    assert project.pytest("--eval-regrade", "latest").code == 1
+    assert outcomes(project) == (5, 0, 0, 3)
+    write_suite(project, EDITED.replace("trials=2", "trials=4"))
+    assert project.pytest(*RESUME).code == 0
+    assert by_task(project) == {"test_task": (6, 6), "test_ordinary": (4, 4)}
+
+
+def test_a_tolerated_failure_blocks_a_resume_once_it_is_critical(project):
+    suite = """
+    @pytest.mark.agent_eval(min_pass_rate=0)
+    def test_it(): assert ep.run(echo, "x").reply == "y"
+    """
+    write_suite(project, suite)
+    assert project.pytest().code == 0
+    write_suite(project, suite.replace("min_pass_rate=0", "critical=True"))
+    assert project.pytest(*RESUME).code == project.command("gate").code == 1
+
+
+@pytest.mark.parametrize("again", [(CHANGED,), RESUME])
+def test_an_option_of_the_project_is_an_input(project, again):
+    project.write("app.py", "def agent(): return MODEL")
+    project.write(
+        "conftest.py",
+        """
+        import app
+        def pytest_addoption(parser): parser.addoption("--model", default="good")
+        def pytest_configure(config): app.MODEL = config.getoption("--model")
+        """,
+    )
+    write_suite(project, "\n    from app import agent" + GUARD)
+    project.pytest()
+    result = project.pytest(*again, "--model", "good", "-x", "-v", "--tb=short", *XDIST)
+    assert (result.code, "had to be run again" in result.text) == (0, False)
+    assert reused(project) == ({"test_guard"} if CHANGED in again else set())
+    result = project.pytest(*again, "--model", "bad")
+    assert (result.code, "--model" in " ".join(project.show()["notes"])) == (1, True)
+
+
 def test_a_sequential_run_is_not_resumed_after_an_edit(project):
     write_suite(project, EDITED.partition("    @pytest")[0].replace(", trials=3", ""))
     project.write("core.py", "SAY = 'good'")

@@ -90,6 +90,29 @@ def test_committing_what_was_run_is_no_change_and_editing_it_again_is(shipped):
     assert gate(shipped) == UNDECIDED
 
 
+@pytest.mark.parametrize("name", ["app.py", "prompt.txt"])
+def test_a_regrade_does_not_make_old_evidence_current(shipped, name):
+    shipped.write("test_suite.py", SUITE.replace('== "good"', '!= "evil"'))
+    assert shipped.pytest("--eval-regrade", "latest").code == gate(shipped) == SHIP
+    shipped.write(name, "def answer(message): return 'evil'")
+    commit(shipped)
+    shipped.pytest("--eval-regrade", "latest")
+    result = shipped.command("gate")
+    assert (result.code, name in result.text) == (UNDECIDED, True)
+
+
+def test_a_declared_file_counts_without_git(project):
+    answer(project, "good")
+    project.write("prompt.txt", "Be good.")
+    declared = 'trials=1, depends_on={"prompt": Path("prompt.txt")}'
+    project.write(
+        "test_suite.py", "\n    from pathlib import Path" + SUITE.replace("trials=10", declared)
+    )
+    assert project.pytest().code == gate(project) == SHIP
+    project.write("prompt.txt", "Be bad.")
+    assert gate(project) == UNDECIDED
+
+
 def test_our_own_files_and_untracked_output_are_no_change(shipped):
     shipped.command("baseline", "--output", "b.json")
     shipped.command("report", "--output", "r.html")
@@ -125,6 +148,15 @@ def test_no_retry_is_held_to_the_drop_that_blocked_it(shipped, reference):
     assert shipped.command("compare", reference, "--json").json()["verdict"] == "worse"
     assert shipped.command("baseline", reference).code == USAGE
     assert shipped.command("baseline", shipped.show()["run"]["id"]).code == 0
+
+
+def test_a_drop_that_the_command_blocked_is_not_the_next_baseline(shipped):
+    answer(shipped, "evil")
+    for _ in range(2):
+        assert shipped.pytest(*LAX).code == 0
+        assert gate(shipped, "--baseline", "latest") == BLOCK
+    assert shipped.command("baseline").code == USAGE
+    assert shipped.pytest(*LAX, "--eval-baseline", "latest").code == 1
 
 
 def test_a_run_is_not_its_own_baseline_in_any_form(shipped):

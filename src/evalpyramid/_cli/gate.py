@@ -3,12 +3,13 @@
 import shlex
 import sys
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._cli.staleness import why_not_current
-from evalpyramid._errors import Error, NoStore
-from evalpyramid._gate.baseline import fit_to_serve, read_run, read_run_or_file
+from evalpyramid._errors import Error, NoStore, StoreError
+from evalpyramid._gate.baseline import Baseline, fit_to_serve, read_run, read_run_or_file
 from evalpyramid._gate.comparison import compare
 from evalpyramid._gate.decision import EXIT_CODES, Reason
 from evalpyramid._gate.lookup import find_baseline, is_moving, load_baseline
@@ -39,7 +40,7 @@ def gate(
 ) -> int:
     """Decide on a stored run. Exits 0 for ship, 1 for block and 3 for undecided.
 
-    Options that are not given are as the run had them. Nothing is stored.
+    Options that are not given are as the run had them. The run is not changed.
 
     Args:
         run: An id, a name or `latest`. With none, the latest run, which ships only if it is of
@@ -69,7 +70,8 @@ def gate(
     )
     with open_store() as store:
         record = store.runs.get("latest" if run is None else run)
-        policy = settings.policy(store.runs.grading(record.id).policy)
+        own = store.runs.grading(record.id).policy
+        policy = settings.policy(own)
         if baseline is not None:
             policy.baseline = load_baseline(store, baseline, Path.cwd(), record.id).to_json()
         if any((margin, max_cost_ratio, max_token_ratio, max_latency_ratio)):
@@ -77,6 +79,11 @@ def gate(
         doubt = why_not_current(store, record) if run in (None, "latest") else None
         also = [Reason(None if run else "undecided", doubt)] if doubt else []
         summary = summarize(store, record, policy, also)
+        base = policy.baseline and Baseline.from_json(policy.baseline)
+        if base and policy != own and base.first_id != (record.copy_of or record.id):
+            # So that `latest` passes over a drop. No new run can follow in a read-only store.
+            with suppress(StoreError):
+                store.asked_policies.put(record.id, asdict(policy), run=record.id)
     if json:
         print_json(gate_json(summary) | {"run": run_json(record)})
     else:

@@ -1,10 +1,16 @@
 """Whether the latest run speaks for the project as it is now."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from evalpyramid._engine.project import _git, changed_files, is_our_output, project_files
+from evalpyramid._engine.project import (
+    changed_files,
+    differing_from,
+    edited_files,
+    is_our_output,
+    project_files,
+    tracked_files,
+)
 from evalpyramid._introspection.fingerprints import is_test_module
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.runs import RunRecord
@@ -30,6 +36,11 @@ def why_not_current(store: Store, run: RunRecord) -> str | None:
             f"{shorten(', '.join(changed), 200)}. Run pytest again, or decide on the run as it "
             f"was: evalpyramid gate {run.id}"
         )
+    if outdated := store.runs.grading(run.id).outdated:
+        return (
+            f"Its agent ran before a change to {shorten(', '.join(outdated), 200)}. Run pytest "
+            f"again, or decide on the run as it was: evalpyramid gate {run.id}"
+        )
     return None
 
 
@@ -39,13 +50,10 @@ def _changed_since(store: Store, run: RunRecord) -> list[str]:
     # The project may have been moved with its store, or the store be read from elsewhere.
     roots = find_root(), Path(run.root or "")
     root = next((one for one in roots if any((one / name).exists() for name in before)), roots[0])
-    tracked = {*_listed(root, "ls-files"), *(name for name in before if name.endswith(".py"))}
-    if run.commit:
-        tracked.update(_listed(root, "ls-tree", "-r", "--name-only", run.commit))
-    now = project_files(root) or {}
-    # Other files come and go with every run: logs, JUnit reports, what the agent writes.
+    tracked, now = tracked_files(root, run.commit, before), project_files(root) or {}
     before, now = ({n: files[n] for n in files.keys() & tracked} for files in (before, now))
     now |= dict.fromkeys(_edited_unseen(store, run, root, before), "edited")
+    now |= dict.fromkeys(edited_files(root, store.task_files.get(run.id)), "edited")
     changed = changed_files(before, now, load_settings(root).ignore_changes)
     return [name for name in changed if not _is_ours(store, root / name)]
 
@@ -54,9 +62,7 @@ def _edited_unseen(
     store: Store, run: RunRecord, root: Path, before: dict[str, str]
 ) -> Iterator[str]:
     """What the fingerprints leave out: the tasks in test modules, and files above the root."""
-    top = (_git(root, "rev-parse", "--show-cdup") or "").strip()
-    names = _listed(root, "diff", "--name-only", "--no-relative", run.commit) if run.commit else []
-    differing = {Path(os.path.relpath(root / top / name, root)).as_posix() for name in names}
+    differing = differing_from(root, run.commit) if run.commit else set()
     is_of_commit = run.dirty is False and store.runs.grading(run.id).number == 1
     begun = store.runs.last_begun(run)
     for name in {*filter(is_test_module, before), *(n for n in differing if n.startswith("../"))}:
@@ -64,10 +70,6 @@ def _edited_unseen(
         touched = not path.exists() or path.stat().st_mtime > begun
         if touched and (name in differing or not (is_of_commit and run.commit)):
             yield name
-
-
-def _listed(root: Path, command: str, *arguments: str) -> list[str]:
-    return [name for name in (_git(root, command, "-z", *arguments) or "").split("\0") if name]
 
 
 def _is_ours(store: Store, path: Path) -> bool:

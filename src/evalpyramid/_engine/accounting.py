@@ -1,10 +1,13 @@
 """Accounting for every test: what failed beside the trials, and what was not run."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from evalpyramid._engine.modes import Mode
+from evalpyramid._environment.faults import Fault, needed
+from evalpyramid._records.evidence import Evidence, faults_met, is_met
 from evalpyramid._records.runs import Grading, Problem, Skip
+from evalpyramid._running.job import Job
 from evalpyramid._store.store import Store
 
 EXIT_STATUS = "pytest"  # the node of a failure that belongs to no test
@@ -28,6 +31,24 @@ class Sitting:
     passes: Collection[str]  # tests and files
     stopped: str | None
     seconds: float
+
+
+class UnmetFaults:
+    """The faults that never struck, in tests that ran an agent and are no task."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[str, Sequence[Fault], frozenset[tuple[str, str, int]]]] = []
+
+    def add(self, test: str, job: Job, evidence: Evidence) -> None:
+        if job.faults:
+            self._runs.append((test, job.faults, faults_met(evidence)))
+
+    def __iter__(self) -> Iterator[Skip]:
+        for test, faults, _ in self._runs:
+            met = [one for other, _, struck in self._runs if other == test for one in struck]
+            for fault in faults:
+                if needed([fault]) and not is_met(fault.need, met):
+                    yield Skip(f"{test} (a fault)", str(fault), "fault")
 
 
 def account(store: Store, run: str, mode: Mode, grading: Grading, sitting: Sitting) -> None:

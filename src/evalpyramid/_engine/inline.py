@@ -83,8 +83,10 @@ class InlineTrial:
         stored: Evidence | None = None,
         payer: Payer | None = None,
         soft_failures: SoftFailures = list,
+        ran: Callable[[Job, Evidence], None] = lambda job, evidence: None,
     ) -> None:
         self.settings = settings
+        self._ran = ran
         self.checklist = InlineChecklist(settings, task.test if task else None, soft_failures)
         self.parts = stored.parts if stored else []
         self._task = task
@@ -111,7 +113,7 @@ class InlineTrial:
             time.sleep(_POLL_SECONDS)
         with logs.captured(echo=True):
             evidence = run_here(self._numbered(job), self._seed(index))
-        return self._trial(self._keep(index, evidence))
+        return self._trial(self._keep(index, job, evidence))
 
     async def run_async(self, job: Job) -> Trial[Any]:
         __tracebackhide__ = True
@@ -123,7 +125,7 @@ class InlineTrial:
         with logs.captured(echo=True):
             future = run_one(self._numbered(job), self._seed(index), asyncio.get_running_loop())
             evidence = await asyncio.wrap_future(future)
-        return self._trial(self._keep(index, evidence))
+        return self._trial(self._keep(index, job, evidence))
 
     def close(self, error: BaseException | None) -> None:
         """The test has ended. An agent's own error is in the evidence, and is no failed check."""
@@ -167,7 +169,8 @@ class InlineTrial:
             return random.SystemRandom().getrandbits(32)
         return trial_seed(self.settings.seed, f"{self._task.record.id} {index + 1}", self._number)
 
-    def _keep(self, index: int, evidence: Evidence) -> Evidence:
+    def _keep(self, index: int, job: Job, evidence: Evidence) -> Evidence:
+        self._ran(job, evidence)
         with self._lock:
             payer = self._payer
             kept = payer.pay_for(evidence) if payer else add_prices(evidence, self.settings)

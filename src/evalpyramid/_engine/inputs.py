@@ -38,11 +38,13 @@ class Inputs:
     versions: dict[str, str] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)  # why its trials are never reused
     outdated: list[str] = field(default_factory=list)  # what changed under trials that it keeps
+    options: dict[str, str] = field(default_factory=dict)  # the project's own, on the command line
 
     def add(self, other: "Inputs") -> None:
         self.files = other.files | self.files
         self.modules = other.modules | self.modules
         self.versions = other.versions | self.versions
+        self.options = other.options | self.options
         self.doubts = sorted({*self.doubts, *other.doubts})
         for name, readers in other.readers.items():
             self.readers[name] = sorted({*self.readers.get(name, ()), *readers})
@@ -80,6 +82,7 @@ class InputLog:
     """Keeps a run's inputs up to date in the store, and compares today's with another run's."""
 
     def __init__(self, root: Path, watch: Watch, ignored: Sequence[str]) -> None:
+        self.options: dict[str, str] = {}  # as in `Inputs`
         self._root = root
         self._watch = watch
         self._ignored = ignored
@@ -161,7 +164,7 @@ class InputLog:
         return imported, modules
 
     def now(self) -> Inputs:
-        watch, inputs = self._watch, Inputs(self._watch.began)
+        watch, inputs = self._watch, Inputs(self._watch.began, options=self.options)
         owned = {name for package in self._packages.values() for name in package.modules}
         imported, inputs.modules = self._imports(owned)
         for folder in watch.program_folders.copy() - self._walked:
@@ -257,6 +260,9 @@ class InputLog:
             if not any(fnmatch.fnmatch(name, pattern) for pattern in self._ignored)
         }
         readers |= {change: [ANYONE] for change in self._changed_versions(then)}
+        readers |= {
+            o: [ANYONE] for o, was in then.options.items() if now.options.get(o, was) != was
+        }
         return Changes(readers, {self._name(path) for path in declared})
 
     def _changed_versions(self, then: Inputs) -> Iterator[str]:

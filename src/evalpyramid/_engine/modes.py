@@ -1,13 +1,13 @@
 """How a run gets its evidence. Nothing outside this file asks which way that is."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from evalpyramid._engine.inputs import Inputs
 from evalpyramid._engine.project import git_state
-from evalpyramid._engine.reuse import Earlier, Today, differing, link_unchanged, listed
+from evalpyramid._engine.reuse import Earlier, Today, asks_more, differing, link_unchanged, listed
 from evalpyramid._errors import Error
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
@@ -131,7 +131,7 @@ class Resumed(Mode):
     def adopt(self, tasks: Sequence[Task]) -> list[str]:
         """Fit today's tasks to the stored ones, and add the new. Gives notes on what differs."""
         store, run, earlier = self._open_store(), self.continued.id, self._earlier
-        runs, moved, new = store.runs, set[str](), []
+        runs, moved, new, rechecked = store.runs, set[str](), [], []
         selected = {runs.stored_id(task.record.id): task for task in tasks}
         changed = {
             id: names
@@ -144,6 +144,7 @@ class Resumed(Mode):
                 new.append(today.name)
                 continue
             moved |= self._worth_noting(today.id, differing(then, today))
+            rechecked += [id] if "checks" in differing(then, today) else []
             fingerprints = then.fingerprints | {"checks": today.fingerprints.get("checks", "")}
             if id in changed and self.calls_agents:
                 then, fingerprints = replace(today, trials=then.trials), today.fingerprints
@@ -151,6 +152,7 @@ class Resumed(Mode):
             task.record = replace(
                 then,
                 id=today.id,
+                trials=self._trials(then, task),
                 case=today.case,
                 severity=today.severity,
                 scope=today.scope,
@@ -165,9 +167,9 @@ class Resumed(Mode):
                 "the suite as it is now. Start a new run."
             )
         again = self._face_changes(changed, tasks)
+        self._grade_again(rechecked)
         runs.save_tasks(run, (task.record for task in tasks))
-        store.first_files.put(run, earlier.first_files, run=run)
-        store.project_files.put(run, self._today.files, run=run)
+        self._note_what_holds(selected)
         causes = _causes(changed) if self.calls_agents else []
         changes = listed([*causes, *sorted(moved - {*causes})])
         redone = (
@@ -177,6 +179,49 @@ class Resumed(Mode):
             *([f"Changed since the stored trials were run: {changes}.{redone}"] if changes else []),
             *([f"New since the run began, and added to it: {added}."] if new else []),
         ]
+
+    def _trials(self, then: TaskRecord, task: Task) -> int:
+        """Today's number binds, but no trial ever leaves the count."""
+        run, today = self.continued, task.record
+        if today.trials > then.trials and not run.sequential:
+            store = self._open_store()
+            if store.runs.grading(run.id).policy.confidence and store.tallies.of_run(run.id):
+                raise Error(
+                    f"{today.name} now has {today.trials:,} trials, but run {run.id} fixed "
+                    f"{then.trials:,} in advance. Put it back, or start a new run."
+                )
+        return max(then.trials, today.trials)
+
+    def _grade_again(self, tasks: list[str]) -> None:
+        """Yesterday's checks earn no pass under today's."""
+        store, run = self._open_store(), self.continued.id
+        entries = (entry for task in tasks for entry in store.tallies.entries(run, task))
+        store.grades.retire_of([entry.id for entry in entries if _may_pass(entry)])
+
+    def _note_what_holds(self, selected: Collection[str]) -> None:
+        """Which state of the project the run now speaks for."""
+        store, run, earlier, today = (
+            self._open_store(),
+            self.continued.id,
+            self._earlier,
+            self._today,
+        )
+        grading, unchecked = store.runs.grading(run), earlier.unchecked(selected)
+        if self.calls_agents:
+            grading.unchecked = unchecked
+        else:
+            grading.outdated += unchecked
+        files = {task.record.id.partition("::")[0] for task in today.collected}
+        grading.skips = [  # today's collection says so again, if it is still true
+            skip
+            for skip in grading.skips
+            if skip.kind != "uncollected" or skip.node.partition("::")[0] not in files
+        ]
+        store.runs.save_grading(run, grading)
+        store.first_files.put(run, earlier.first_files, run=run)
+        store.project_files.put(run, earlier.files_spoken_for(), run=run)
+        now, then = today.task_files([*earlier.records, *selected]), earlier.task_files
+        store.task_files.put(run, now | then if unchecked else then | now, run=run)
 
     def _face_changes(self, changed: dict[str, list[str]], tasks: Sequence[Task]) -> int:
         """Yesterday's agent earns today's no pass. Gives how many trials are set aside."""
@@ -208,7 +253,10 @@ class Resumed(Mode):
 
     def needs(self, task: Task, number: int) -> bool:
         store, records = self._open_store(), self._earlier.records
-        changed = self._earlier.changed_for(records[store.runs.stored_id(task.record.id)], task)
+        then = records[store.runs.stored_id(task.record.id)]
+        if self.calls_agents and asks_more(replace(then, trials=task.record.trials), task.record):
+            return True  # so that its record is brought up to date
+        changed = self._earlier.changed_for(then, task)
         entry = next(store.tallies.entries(self.continued.id, task.record.id, number), None)
         return bool(self.work(task, number, entry) or (changed and entry and _may_pass(entry)))
 
@@ -282,6 +330,13 @@ class Regraded(Resumed):
 
     def _worth_noting(self, task: str, changed: set[str]) -> set[str]:
         return changed & {"input"}
+
+    def _trials(self, then: TaskRecord, task: Task) -> int:
+        """Only a number that the task itself declares binds, since none can be run."""
+        trials, picked = task.record.trials, task.is_ordinary and self.continued.partial
+        return (
+            then.trials if picked or trials == self._settings.trials else max(then.trials, trials)
+        )
 
     def work(self, task: Task, number: int, entry: Entry | None) -> Work | None:
         if entry is None:

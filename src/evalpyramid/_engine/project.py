@@ -76,6 +76,32 @@ def project_files(root: Path) -> dict[str, str] | None:
     return files
 
 
+def tracked_files(root: Path, commit: str | None, before: Iterable[str]) -> set[str]:
+    """Git's, now or at `commit`, and the Python files among `before`.
+
+    Other files come and go with every run: logs, JUnit reports, what the agent writes.
+    """
+    then = _listed(root, "ls-tree", "-r", "--name-only", commit) if commit else []
+    return {*_listed(root, "ls-files"), *then, *(name for name in before if name.endswith(".py"))}
+
+
+def differing_from(root: Path, commit: str) -> set[str]:
+    """Over the whole repository, by path from the root."""
+    top = (_git(root, "rev-parse", "--show-cdup") or "").strip()
+    names = _listed(root, "diff", "--name-only", "--no-relative", commit)
+    return {Path(os.path.relpath(root / top / name, root)).as_posix() for name in names}
+
+
+def _listed(root: Path, command: str, *arguments: str) -> list[str]:
+    return [name for name in (_git(root, command, "-z", *arguments) or "").split("\0") if name]
+
+
+def edited_files(root: Path, before: dict[str, str | None] | None) -> list[str]:
+    """`before` has a fingerprint of the whole of each file."""
+    found = (before or {}).items()
+    return [name for name, then in found if file_fingerprint(root / name, whole=True) != then]
+
+
 def walk(root: Path, *, links: bool = False) -> Iterator[str]:
     for folder, folders, names in os.walk(root, followlinks=links):
         folders[:] = [

@@ -1,12 +1,15 @@
 """Whether stored trials still hold: for `--eval-changed`, for a resume and for a re-grade."""
 
-from collections.abc import Collection, Sequence
+import contextlib
+import os
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
 from evalpyramid._engine.inputs import Changes, InputLog, Inputs, stored_inputs
-from evalpyramid._engine.project import changed_files, is_our_output, project_files
+from evalpyramid._engine.project import changed_files, edited_files, is_our_output, project_files
+from evalpyramid._introspection.fingerprints import file_fingerprint, is_test_module
 from evalpyramid._introspection.reading import Bodies
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.runs import RunRecord, TaskRecord
@@ -22,6 +25,7 @@ class Today:
         self.inputs = inputs
         self.ignored = ignored
         self.declared_files: Collection[Path] = ()  # in `depends_on`, or files of cases
+        self.collected: Collection[Task] = ()  # whether selected or not
         self._bodies = Bodies()
         self._beside: dict[str, str | None] = {}
 
@@ -38,6 +42,14 @@ class Today:
                 task.test, given, [*task.case.values()], job and job.env
             )
         return self._beside.get(id)
+
+    def task_files(self, tasks: Iterable[str]) -> dict[str, str | None]:
+        """The whole of the modules of the tasks with these ids, and of the declared files."""
+        names = {task.partition("::")[0] for task in tasks}
+        for path in self.declared_files:
+            with contextlib.suppress(ValueError):  # on another drive
+                names.add(Path(os.path.relpath(path, self.root)).as_posix())
+        return {name: file_fingerprint(self.root / name, whole=True) for name in sorted(names)}
 
     def stamps(self, tasks: Sequence[Task]) -> dict[str, list[str]]:
         """Of each task's job and checks, to be kept as they were when its agent ran."""
@@ -60,6 +72,7 @@ class Earlier:
             self.stamps: dict[str, list[str]] = {
                 id: ["", task.fingerprints.get("checks", "")] for id, task in self.records.items()
             } | (store.stamps.get(run.id) or {})
+            self.task_files: dict[str, str | None] = store.task_files.get(run.id) or {}
             self._last_files = store.project_files.get(run.id)
             self.first_files = store.first_files.get(run.id) or self._last_files
 
@@ -85,6 +98,33 @@ class Earlier:
         ):
             own.add("what the agent or its environment is built from")
         return [*changed, *sorted(own)]
+
+    def unchecked(self, selected: Collection[str]) -> list[str]:
+        """Of the other stored tasks, those that are not surely declared as they were graded."""
+        today, stored_id = self._today, self._store.runs.stored_id
+        known = {stored_id(task.record.id): task.record for task in today.collected}
+        edited = edited_files(today.root, self.task_files)
+        any_declared = not all(map(is_test_module, edited))
+
+        def is_edited(then: TaskRecord) -> bool:
+            if now := known.get(then.id):
+                return bool(differing(then, now) - {"environment"}) or asks_more(then, now)
+            is_ordinary = "input" not in then.fingerprints  # its body is among the run's inputs
+            return not is_ordinary and (any_declared or then.id.partition("::")[0] in edited)
+
+        return [id for id, then in self.records.items() if id not in selected and is_edited(then)]
+
+    def files_spoken_for(self) -> dict[str, str] | None:
+        """The project's files, once today's tasks are fitted to the run. A change to a file that
+        nothing was seen to read sets no trial aside, so that file stays as the agent found it."""
+        today, before = self._today, self._last_files
+        if today.files is None or before is None:
+            return today.files
+        seen = {*today.inputs.now().files, *(self.inputs.files if self.inputs else ())}
+        seen |= {*today.task_files(self.records), "pyproject.toml"}
+        names = before.keys() | today.files.keys()
+        source = {n: today.files if n in seen or is_test_module(n) else before for n in names}
+        return {name: files[name] for name, files in source.items() if name in files}
 
     def has_same_checks(self, then: TaskRecord, task: Task) -> bool:
         """As when its agent ran."""
@@ -125,6 +165,13 @@ class Earlier:
 def differing(then: TaskRecord, today: TaskRecord) -> set[str]:
     names = today.fingerprints.keys() | then.fingerprints.keys()
     return {name for name in names if today.fingerprints.get(name) != then.fingerprints.get(name)}
+
+
+def asks_more(then: TaskRecord, today: TaskRecord) -> bool:
+    """Or may. The rate of 0 that `xfail` gives is set only once a task is selected."""
+    rates = then.min_pass_rate, today.min_pass_rate
+    other_rate = rates[0] != rates[1] and rates != (0, None)
+    return other_rate or today.trials > then.trials or today.critical > then.critical
 
 
 def listed(names: Collection[str]) -> str:

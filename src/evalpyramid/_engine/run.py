@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from evalpyramid._engine.accounting import Selection, Sitting, account
+from evalpyramid._engine.accounting import Selection, Sitting, UnmetFaults, account
 from evalpyramid._engine.budget import Budget, estimate
 from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._engine.inputs import InputLog
@@ -88,6 +88,7 @@ class Run:
         self._reopened = invocation.shared_run is not None  # the controller does it for workers
         self._notes: dict[str, None] = {}
         self.untried: list[Skip] = []  # tasks that it has no trials of, and may run none for
+        self.unmet = UnmetFaults()
         self._passes: Counter[str] = Counter()
         self._abandoned = 0  # agent runs that their tests left under way
         self._last_grade: Grade | None = None
@@ -231,6 +232,8 @@ class Run:
                 store.project_files.put(self.id, files, run=self.id)
                 store.inputs.put(self.id, vars(used), run=self.id)
                 store.stamps.put(self.id, stamps, run=self.id)
+                files_of_tasks = today.task_files(one.id for one in plan.records)
+                store.task_files.put(self.id, files_of_tasks, run=self.id)
                 chosen = {"paths": selection.paths, "left_out": selection.left_out}
                 store.selections.put(self.id, chosen, run=self.id)
                 if plan.policy.baseline:
@@ -459,7 +462,7 @@ class Run:
                 self.note(watchdog.warnings.popleft())
             with self._amending() as grading:
                 grading.notes = list(dict.fromkeys([*grading.notes, *self._notes]))
-                grading.skips += [skip for skip in self.untried if skip not in grading.skips]
+                grading.skips += [s for s in (*self.untried, *self.unmet) if s not in grading.skips]
                 grading.stopped = grading.stopped or self.stopped or self.failure
 
     def add_problem(self, problem: Problem) -> None:

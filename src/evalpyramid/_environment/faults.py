@@ -71,8 +71,8 @@ class Fault:
 
 
 def needed(faults: Iterable[Fault]) -> list[list[Json]]:
-    """What a task's record says that it must meet. One with a rate may rightly never strike."""
-    needs = (tuple(one.need) for one in faults if one.rate is None)
+    """What a task's record says that it must meet. One left to chance may never strike."""
+    needs = (tuple(one.need) for one in faults if one.rate in (None, 1))
     return [list(need) for need in dict.fromkeys(needs)]
 
 

@@ -26,6 +26,7 @@ from evalpyramid._gate.judges import (
 )
 from evalpyramid._gate.results import Results, shortfall
 from evalpyramid._records.describe import counted, percent, shorten
+from evalpyramid._records.evidence import is_met
 from evalpyramid._records.runs import Count, Policy
 from evalpyramid._statistics.intervals import Interval, binomial_interval, pass_rate
 from evalpyramid._store.store import Store
@@ -108,7 +109,7 @@ def _skipped_tests(facts: Facts) -> Iterator[Reason]:
         f"{skip.node} {'is critical' if skip.kind == 'task' else 'has a critical task'}, and was "
         f"skipped: {_first_line(skip.reason).rstrip('.')}. Run it, or deselect it to do without."
         for skip in skips
-        if skip.critical
+        if skip.critical and skip.kind != "uncollected"
     ]
     yield from (
         Reason("undecided", text) for text in name_some(texts, "critical ones were skipped")
@@ -118,6 +119,18 @@ def _skipped_tests(facts: Facts) -> Iterator[Reason]:
             named = [f"{skip.node} ({_first_line(skip.reason, 80)})" for skip in alike]
             listed = ", ".join(name_some(named, "in `evalpyramid show --json`")).rstrip(".")
             yield Reason(None, f"{counted(len(alike), noun)} skipped, and not passed: {listed}.")
+
+
+def _uncollected_tasks(facts: Facts) -> Iterator[Reason]:
+    skips = [skip for skip in facts.results.grading.skips if skip.kind == "uncollected"]
+    for critical, what in ((True, "a critical task"), (False, "a task")):
+        texts = [
+            f"{skip.node} is {what} that pytest did not collect. {skip.reason}"
+            for skip in skips
+            if skip.critical == critical
+        ]
+        for text in name_some(texts, "were not collected"):
+            yield Reason("undecided" if critical else None, text)
 
 
 def _first_line(text: str, limit: int = 200) -> str:
@@ -143,6 +156,12 @@ def _unfinished(facts: Facts) -> Iterator[Reason]:
     if awaiting:
         text = f"A person has yet to answer for {counted(awaiting, 'trial')}"
         yield Reason("undecided", f"{text}: evalpyramid review {run.id}")
+    if grading.unchecked:
+        yield Reason(
+            "undecided",
+            "Not selected, and perhaps edited since their trials were graded: "
+            f"{shorten(', '.join(grading.unchecked), 200)}. Resume those too, or start a new run.",
+        )
     if not results.tasks:
         yield Reason("undecided", "No task was run.")
 
@@ -155,12 +174,13 @@ def _unmet_faults(facts: Facts) -> Iterator[Reason]:
         if not (record.needed_faults and outcomes.planned) or outcomes.pending:
             continue
         met = [*facts.store.tallies.faults_met(facts.results.run.id, record.id)]
-        for tool, kind, nth in record.needed_faults:
-            # An injection was once described at greater length.
-            if not any(
-                tool in (None, t) and k.startswith(kind) and nth in (None, n) for t, k, n in met
-            ):
-                texts.append(f"{record.name} {_never_met(tool, kind, nth)}")
+        unmet = [need for need in record.needed_faults if not is_met(need, met)]
+        texts += [f"{record.name} {_never_met(*need)}" for need in unmet]
+    texts += [
+        f"{skip.node} was never met: {skip.reason}. Have the test lead to that call, or remove it."
+        for skip in facts.results.grading.skips
+        if skip.kind == "fault"
+    ]
     return (Reason("undecided", text) for text in name_some(texts, "faults were never met"))
 
 
@@ -421,6 +441,7 @@ RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _pass_rates,
     _failed_tests,
     _skipped_tests,
+    _uncollected_tasks,
     _unfinished,
     _unmet_faults,
     _judge_agreement,

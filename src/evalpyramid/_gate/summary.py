@@ -34,10 +34,11 @@ def summarize(
 
 
 def baseline_decision(store: Store, run: RunRecord) -> Decision | None:
-    """What the rule on the run's own baseline says, if it has one."""
-    if not store.runs.grading(run.id).policy.baseline:
-        return None
-    return worst(against_baseline(_facts(store, run, None)))
+    """What the run's own baseline says of it, and the last that `gate` held it to, if any."""
+    asked = store.asked_policies.get(run.id)
+    policies = [store.runs.grading(run.id).policy, Policy(**asked or {})]
+    held = [_facts(store, run, policy) for policy in policies if policy.baseline]
+    return worst([reason for one in held for reason in against_baseline(one)]) if held else None
 
 
 def _facts(store: Store, run: RunRecord, policy: Policy | None) -> Facts:

@@ -149,15 +149,15 @@ def is_test_module(name: str) -> bool:
     return extension == ".py" and (stem.startswith("test_") or stem.endswith("_test"))
 
 
-def file_fingerprint(path: Path) -> str | None:
-    """None if there is no such file. A test module's leaves out its tasks, which have their own."""
+def file_fingerprint(path: Path, *, whole: bool = False) -> str | None:
+    """None if there is no such file. Unless `whole`, a test module's leaves out its tasks."""
     try:
         status = path.stat()
         if not path.is_file():
             return None
         if status.st_size > _LARGEST_READ:
             return f"{status.st_size}@{status.st_mtime_ns}"
-        return _content_fingerprint(path.read_bytes(), is_test_module(path.name))
+        return _content_fingerprint(path.read_bytes(), not whole and is_test_module(path.name))
     except OSError:
         return None
 

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import re
 import threading
 import time
 import traceback
@@ -23,9 +22,9 @@ if TYPE_CHECKING:
     from evalpyramid._plugin.session import Session
 
 MARK = "agent_eval"
+DECLARED = "_evalpyramid_declared"  # in a module: every task that was defined in it
 LISTENER = "evalpyramid-listener"
 _WATCH = pytest.StashKey["Watch"]()
-_CRITICAL = re.compile(rb"""critical["']?\s*[=:]\s*True|severity["']?\s*[=:]\s*["']critical""")
 
 # Trials in flight hold many young objects and no cycles, so most collections would find nothing.
 # Old objects are examined about as often as by default.
@@ -120,7 +119,9 @@ class Listener:
             self.start().collection.expand(metafunc)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self) -> Generator[None, Any, pytest.CollectReport]:
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, Any, pytest.CollectReport]:
         report: pytest.CollectReport = yield
         collects_only = self._config.option.collectonly
         if report.failed and _explain(report, self._source(report)) and not collects_only:
@@ -128,8 +129,10 @@ class Listener:
 
             self.start().collection.broken = True
             compat.rewrite_report(report, fit_for_a_log)
-        elif report.skipped and b"evalpyramid" in (source := self._source(report)):
-            self.start().collection.skipped_modules[report.nodeid] = bool(_CRITICAL.search(source))
+        elif report.skipped and b"evalpyramid" in self._source(report):
+            self.start().collection.skipped_modules[report.nodeid] = self._is_critical(report)
+        elif report.passed and DECLARED in compat.imported_names(collector):
+            self.start().collection.found(report.result, collector)
         elif self.session:
             self.session.collection.found(report.result)
         return report
@@ -138,8 +141,14 @@ class Listener:
         source = b"" if report.passed else self._source(report)
         if is_ours := b"evalpyramid" in source:
             self.start()  # an xdist controller may hear of no task besides
-        critical = is_ours and selects_every_task(self._config) and _CRITICAL.search(source)
-        self.outcomes.collected(report, critical=bool(critical))
+        critical = is_ours and selects_every_task(self._config) and self._is_critical(report)
+        self.outcomes.collected(report, critical=critical)
+
+    def _is_critical(self, report: pytest.CollectReport) -> bool:
+        from evalpyramid._plugin.unrun import declares_critical
+
+        root = self._config.rootpath
+        return declares_critical(self._source(report), root / report.fspath, root)
 
     def _source(self, report: pytest.CollectReport) -> bytes:
         """Of a file or a folder that was not collected, which is all there is to go by."""

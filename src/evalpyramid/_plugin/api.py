@@ -14,6 +14,7 @@ from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error
 from evalpyramid._grading.trial import Trial
 from evalpyramid._plugin.collection import DECLARATION
+from evalpyramid._plugin.unrun import note_declared
 from evalpyramid._records.runs import Scope, Severity
 from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, script_of
 from evalpyramid._settings import find_root, load_settings
@@ -142,6 +143,7 @@ def _as_test(declaration: Declaration) -> Callable[..., None]:
 
     vars(test).update({"__signature__": others, DECLARATION: declaration, "evalpyramid_test": test})
     marked: Callable[..., None] = pytest.mark.agent_eval(test)
+    note_declared(declaration, marked)
     return marked
 
 

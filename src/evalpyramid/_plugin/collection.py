@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +14,13 @@ import pytest
 from evalpyramid._engine.accounting import Selection
 from evalpyramid._engine.run import Run
 from evalpyramid._errors import Error, StoreError, choices
+from evalpyramid._introspection import fingerprints
 from evalpyramid._introspection.functions import RunFinder
 from evalpyramid._plugin import MARK, compat, selects_every_task
+from evalpyramid._plugin.unrun import marked_critical, uncollected
+from evalpyramid._records.cases import says_critical
 from evalpyramid._records.describe import counted
-from evalpyramid._records.runs import Skip
+from evalpyramid._records.runs import Skip, TaskRecord
 from evalpyramid._settings import store_folder
 from evalpyramid._store.store import Store
 from evalpyramid._tasks.declaration import Declaration
@@ -47,11 +50,15 @@ class Collection:
         self.refusals: dict[pytest.Item, str] = {}  # why an item cannot be run as it asks
         self._declared_files: set[Path] = set()
         run.today.declared_files = self._declared_files
+        options = compat.projects_options(config).items()
+        run.today.inputs.options = {flag: fingerprints.of_code(value) for flag, value in options}
         self.broken = False  # a file with tasks could not be collected
         self._config = config
         self._run = run
         self._collected: set[str] = set()  # the ids of tasks, selected or not
         self._found: list[pytest.Item] = []
+        self._modules: dict[str, pytest.Collector] = {}  # that define tasks
+        self._declarations: set[int] = set()  # the ids of those that pytest took for tests
         self._selected: set[pytest.Item] = set()
         self._deselected_repeats = False
         self._sole: dict[int, Task] = {}  # by the id of a declaration that makes only one
@@ -67,14 +74,19 @@ class Collection:
         modules = self.skipped_modules if selects_every_task(self._config) else {}
         critical = [
             *modules.values(),
+            *(skip.critical for skip in self._run.untried),
             *(one.task.record.critical for one in self.skipping.values()),
         ]
         skipped = any(critical) or (critical and self._run.has_gate)
         return bool(self.places or self.broken or self._run.mode.continued or skipped)
 
-    def found(self, nodes: Iterable[object]) -> None:
+    def found(self, nodes: Iterable[object], module: pytest.Collector | None = None) -> None:
         """What a collector holds, before the arguments or any option have picked from it."""
-        self._found += [node for node in nodes if isinstance(node, pytest.Function)]
+        tests = [node for node in nodes if isinstance(node, pytest.Function)]
+        self._found += tests
+        self._declarations.update(id(getattr(test.function, DECLARATION, None)) for test in tests)
+        if module:
+            self._modules[module.nodeid] = module
 
     def declared_task(self, item: pytest.Item | None) -> Task | None:
         place = self.places.get(item) if item else None
@@ -100,6 +112,7 @@ class Collection:
         declaration: Declaration | None = getattr(metafunc.function, DECLARATION, None)
         try:
             if declaration:
+                self._declarations.add(id(declaration))
                 self._expand_task(metafunc, declaration)
             else:
                 self._repeat(metafunc)
@@ -131,7 +144,8 @@ class Collection:
         for tag in record.tags:
             self._mark(tag)
         earlier = [t.trials for id, t in self._run.mode.stored.items() if id.split("[")[0] == node]
-        if (trials := max(earlier, default=record.trials)) > 1:
+        as_stored = earlier and not self._run.mode.calls_agents
+        if (trials := max(earlier if as_stored else [*earlier, record.trials])) > 1:
             metafunc.fixturenames.append(PARAMETER)
             metafunc.parametrize(PARAMETER, range(1, trials + 1), ids="trial-{}".format)
 
@@ -156,6 +170,7 @@ class Collection:
                 place = Place(repeated[node], ours if isinstance(ours, int) else 1)
             place.task.constants = _constants(item)
             record = place.task.record
+            _heed_critical(item, record)
             for name in filter(None, (record.severity, record.scope, *record.tags)):
                 item.add_marker(self._mark(name))
             self.places[item] = place
@@ -177,6 +192,7 @@ class Collection:
         place.task.constants = _constants(item)
         record = place.task.record
         record.trials, record.min_pass_rate = 1, 1.0
+        _heed_critical(item, record)
         return place
 
     def _ordinary_task(self, item: pytest.Function, id: str) -> Task:
@@ -229,6 +245,10 @@ class Collection:
     def settle(self, items: Sequence[pytest.Item]) -> None:
         """Keep only what will run, now that selection is over."""
         self._selected = set(items)
+        for item, place in self.places.items():
+            _heed_critical(item, place.task.record)  # a plugin may have marked it since
+        self._run.today.collected = [task for task in self.tasks if not task.is_ordinary]
+        self._run.untried += self._never_collected()
         selected = {item: self.places[item] for item in items if item in self.places}
         left = (place for item, place in self.places.items() if item not in selected)
         self._deselected_repeats = any(place.task.is_ordinary for place in left)
@@ -246,6 +266,17 @@ class Collection:
             for number, place in enumerate(sorted(places, key=lambda one: one.number), 1):
                 place.number = number
 
+    def _never_collected(self) -> list[Skip]:
+        """A selection that narrows a module down is taken to leave them out on purpose."""
+        config = self._config
+        if any("::" in argument for argument in config.args):
+            return []  # pytest has not looked into every class
+        lost = [s for one in self._modules.values() for s in uncollected(one, self._declarations)]
+        lost = [s for s in lost if not s.node.startswith(tuple(config.option.deselect or ()))]
+        # With -m critical, those are the very ones that are wanted.
+        wanted = selects_every_task(config) or config.option.markexpr.strip("() ") == "critical"
+        return lost if wanted else [replace(skip, critical=False) for skip in lost]
+
     def selection(self) -> Selection:
         config, paths = self._config, []
         if by_paths := config.args_source == pytest.Config.ArgsSource.ARGS:
@@ -259,7 +290,7 @@ class Collection:
     def _partial(self, unmarked: set[str], by_paths: bool) -> str | None:
         config, stored = self._config, self._run.mode.stored
         selected = {one.task.record.id for one in (*self.places.values(), *self.skipping.values())}
-        selected |= {skip.node for skip in self._run.untried}
+        selected |= {skip.node for skip in self._run.untried if skip.kind == "task"}
         missing = sum(not self._is_stored(id) for id in (self._collected | unmarked) - selected)
         missing += self._uncollected() if by_paths and not stored else 0
         if missing:
@@ -312,6 +343,12 @@ def _constants(item: pytest.Function) -> dict[str, object]:
     given = {name: value for name, value in compat.parameters(item).items() if name != PARAMETER}
     direct = {k: v for k, v in given.items() if compat.fixture_definition(item, k) is None}
     return direct | ({"self": item.cls, "cls": item.cls} if item.cls else {})
+
+
+def _heed_critical(item: pytest.Item, record: TaskRecord) -> None:
+    """What `-m critical` selects is critical."""
+    if marked_critical(item.iter_markers()) or says_critical({"tags": record.tags}):
+        record.severity = "critical"
 
 
 def _marked_options(node: pytest.Item) -> TaskOptions:

@@ -294,6 +294,33 @@ def filter_logs(config: pytest.Config, change: Callable[[str], str]) -> None:
             handler.format = lambda record, plain=handler.format: change(plain(record))
 
 
+# The groups of options that say only how tests are picked, run and reported.
+_RUNNERS_GROUPS = frozenset(
+    "asyncio,check,collect,cov,debugconfig,evalpyramid,general,logging,pytest-randomly,"  # noqa: SIM905
+    "pytest-warnings,reporting,rerunfailures,subtests,terminal reporting,timeout,xdist".split(",")
+)
+
+
+def projects_options(config: pytest.Config) -> dict[str, object]:
+    """By flag: the value of each option that could reach an agent, or None if it is the default."""
+    found: dict[str, object] = {}
+    early = vars(config.known_args_namespace)  # from before conftest.py was loaded
+    for group in (*config._parser._groups, config._parser._anonymous):
+        for option in group.options:
+            is_runners = group.name in _RUNNERS_GROUPS and option.dest in early
+            if not is_runners or option.dest == "override_ini":
+                value = getattr(config.option, option.dest, None)
+                is_default = value == getattr(option, "default", None)
+                found[option.names()[-1]] = None if is_default else [value]
+    return found
+
+
+def imported_names(collector: pytest.Collector) -> dict[str, Any]:
+    """Of a test module. It has none if --lf had pytest pass over it, and is not imported now."""
+    module = vars(collector).get("_obj") if type(collector) is pytest.Module else None
+    return vars(module) if module else {}
+
+
 def collection_error(report: pytest.CollectReport) -> BaseException | None:
     return getattr(getattr(getattr(report, "call", None), "excinfo", None), "value", None)
 

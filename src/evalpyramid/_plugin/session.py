@@ -4,6 +4,7 @@ import abc
 import contextlib
 import threading
 from collections.abc import Callable, Generator, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -235,6 +236,8 @@ class RunSession(Session):
             return turn.inline if turn.inline and counts else InlineTrial(self.run.settings)
         with self._inline_lock:  # a test may call `ep.run` from several threads
             self._inline = self._inline or self._begin_inline()
+            if (item := self._listener.item) and item in self._uncounted:
+                return InlineTrial(self.run.settings, ran=partial(self.run.unmet.add, item.nodeid))
             return self._inline or InlineTrial(self.run.settings)
 
     def _begin_inline(self) -> InlineTrial | None:

@@ -1,17 +1,29 @@
 """The rows of a case file."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from evalpyramid._errors import choices
+
+_CRITICAL = {"severity": {"critical"}, "tags": {"critical"}, "critical": {"true", "yes", "1"}}
 
 
 def column_key(name: object) -> str:
     """What is left of a column's name without its letter case, spaces and punctuation."""
     folded = unicodedata.normalize("NFKC", str(name)).casefold()
     return "".join(filter(str.isalnum, folded)) or folded.strip()
+
+
+def says_critical(options: Mapping[str, Any]) -> bool:
+    """By a severity, a switch or a tag, in any spelling that a case file could have."""
+    for name, value in options.items():
+        if words := _CRITICAL.get(column_key(name)):
+            values = value if isinstance(value, list | tuple) else [value]
+            if any(isinstance(one, str | int) and column_key(one) in words for one in values):
+                return True
+    return False
 
 
 class Case(dict[str, Any]):

@@ -1,5 +1,6 @@
 """What happened in one trial. Every `Json` field holds an encoded value (see `values`)."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -214,6 +215,13 @@ def faults_met(evidence: Evidence) -> frozenset[tuple[str, str, int]]:
             if call.fault:
                 met.add((call.name, fault_kind(call.fault), counts[call.name]))
     return frozenset(met)
+
+
+def is_met(need: Sequence[Json], met: Iterable[Sequence[Json]]) -> bool:
+    """Whether a fault that a task needs is among those that `faults_met` gave."""
+    tool, kind, nth = need
+    # An injection was once described at greater length.
+    return any(tool in (None, t) and k.startswith(kind) and nth in (None, n) for t, k, n in met)
 
 
 def total_tokens(usage: list[Usage]) -> int | None:

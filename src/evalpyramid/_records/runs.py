@@ -119,11 +119,11 @@ class Problem:
 
 @dataclass
 class Skip:
-    """A task, another test or a whole module that was selected, and not run."""
+    """What was selected, and not run: a task, another test, a whole module or a test's fault."""
 
     node: str
     reason: str
-    kind: Literal["task", "test", "module"]
+    kind: Literal["task", "test", "module", "uncollected", "fault"]
     critical: bool = False  # it is a critical task, or holds one
 
 
@@ -161,6 +161,7 @@ class Grading:
     seconds: float | None = None
     number: int = 0  # from 1, given by the store
     outdated: list[str] = field(default_factory=list)  # what changed since its trials were run
+    unchecked: list[str] = field(default_factory=list)  # edited tasks that a resume did not select
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,13 @@ class Grades:
             (before, task_key),
         )
 
+    def retire_of(self, trials: list[int]) -> None:
+        """As `retire`, for whatever grades these trials have."""
+        self._database.write(
+            "UPDATE grades SET replaced = 1 WHERE trial IN (SELECT value FROM json_each(?))",
+            (to_json(trials),),
+        )
+
     def first(self, trial: int) -> Grade | None:
         """What the grading in which it was run made of it."""
         rows = self._database.read(

@@ -59,6 +59,8 @@ class Store:
         self.first_files = Documents(database, "first files")  # before a resume or a re-grade
         self.inputs = Documents(database, "inputs")  # what each run's trials imported and read
         self.stamps = Documents(database, "stamps")  # each task's job and checks, as it was run
+        self.task_files = Documents(database, "task files")  # their modules and declared files
+        self.asked_policies = Documents(database, "asked policy")  # the last baseline of `gate`
         self.selections = Documents(database, "selection")  # what each run left out on purpose
         self.imports = Documents(database, "import")  # the run that each imported content became
         self.baselines = Documents(database, "baseline")  # keys: the runs that served as one

@@ -12,6 +12,7 @@ from typing import Any
 from evalpyramid._environment.faults import Fault, needed
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._introspection import fingerprints
+from evalpyramid._records.cases import says_critical
 from evalpyramid._records.values import decode, encode_or_missing, fingerprint
 from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, describe_script, script_of
 from evalpyramid._settings import COUNT, POSITIVE, SWITCH, TEXT, Settings, validate
@@ -131,6 +132,7 @@ class Declaration:
         )
         options = options.overridden(case)
         record = options.record(settings)
+        record.severity = "critical" if says_critical(case) else record.severity
         record.input = describe_script(job.script)
         record.case = {str(k): encode_or_missing(v) for k, v in case.items() if k != "input"}
         record.variant, record.agent = variant, agent.name
