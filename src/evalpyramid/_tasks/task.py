@@ -158,7 +158,8 @@ class Task:
         if record.agent is None:
             told = {"agent": job.agent.name, "scripted": job.agent.scripted}
             told |= {"input": describe_script(job.script), "faults": [f.tool for f in job.faults]}
-        told["needed_faults"] = [*dict.fromkeys([*record.needed_faults, *needed(job.faults)])]
+        new = [need for need in needed(job.faults) if need not in record.needed_faults]
+        told["needed_faults"] = [*record.needed_faults, *new]
         told["intercepts"] = record.intercepts | job.agent.intercepts()
         changed = {name: value for name, value in told.items() if getattr(record, name) != value}
         vars(record).update(changed)
