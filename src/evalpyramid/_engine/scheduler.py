@@ -20,6 +20,7 @@ from evalpyramid._grading.body import conclude, triage
 from evalpyramid._grading.checklist import Checklist, DeferredCheck
 from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
+from evalpyramid._grading.late_patches import watching_patches
 from evalpyramid._models.usage import price
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import CheckResult, Grade
@@ -189,14 +190,18 @@ class Scheduler:
             self._collect(wait=not at_hand)
             self._store_evidence()
             self._launch()
-            unchecked, self._unchecked = self._unchecked, []
-            for work, trial in unchecked:
-                assert work.task.body is not None
-                self.grade(work, trial, work.task.body(trial.number, trial.evidence))
+            self._run_bodies()
             self._store_grades()
             self._owner.waiting()
         if self._budget.unpriced:
             self.stop(self._budget.unpriced)
+
+    def _run_bodies(self) -> None:
+        unchecked, self._unchecked = self._unchecked, []
+        with watching_patches:
+            for work, trial in unchecked:
+                assert work.task.body is not None
+                self.grade(work, trial, work.task.body(trial.number, trial.evidence))
 
     def grade(self, work: Work, trial: TrialRecord, checklist: Checklist) -> None:
         """Take a stored trial whose body has run through the rest of its grading."""

@@ -48,12 +48,12 @@ class NoPatches:
         if self._code is None:
             return
         _under_way[self._code] = self
-        _hooks.hold()
+        watching_patches.hold()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._code is None:
             return
-        _hooks.release()
+        watching_patches.release()
         _under_way.pop(self._code, None)
         if self.refusal and (error is None or isinstance(error, Exception)):
             raise self.refusal  # the body may have caught it
@@ -66,6 +66,8 @@ def _assigned(body: FunctionType) -> str | None:
         code = function.__code__
         if any(name.startswith("unittest") for name in operands(code, "IMPORT_NAME")):
             importlib.import_module("unittest.mock")  # now, so that it is watched
+            watching_patches.hold(look_again=True)
+            watching_patches.release()
         is_helper = code.co_filename.endswith("conftest.py") or is_test_module(code.co_filename)
         if (function is body or is_helper) and (assigned := assignment(function)):
             return assigned
@@ -91,4 +93,4 @@ def _wanted() -> Iterable[Hook]:
     return [(cls, name, _refusing) for cls, name in patching_methods()]
 
 
-_hooks = Hooks(_wanted)
+watching_patches = Hooks(_wanted)  # quicker if it is held round many bodies

@@ -47,6 +47,12 @@ class Hooks:
                         self._placed[cls, name] = vars(cls).get(name), wrapper
                         setattr(cls, name, wrapper)
 
+    def __enter__(self) -> None:
+        self.hold()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
     def release(self) -> None:
         with self._lock:
             self._holders -= 1

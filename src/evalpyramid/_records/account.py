@@ -34,7 +34,7 @@ class Account:
         self._logged = 0
 
     def elapsed(self) -> float:
-        return to_microseconds(time.perf_counter() - self.started)
+        return int((time.perf_counter() - self.started) * 1e6) / 1e6
 
     def add_step(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 from evalpyramid._records.values import Json, missing
@@ -205,12 +206,15 @@ def fault_kind(effect: str) -> str:
     return "returns a set value" if effect.startswith("returns") else effect
 
 
+_FAULT = attrgetter("fault")
+
+
 def faults_met(evidence: Evidence) -> frozenset[tuple[str, str, int]]:
     """The tool, the kind of fault, and which call of that tool it struck."""
     met = set()
     for part in evidence.parts:
         counts: dict[str, int] = {}
-        for call in part.calls:
+        for call in part.calls if any(map(_FAULT, part.calls)) else ():
             counts[call.name] = counts.get(call.name, 0) + 1
             if call.fault:
                 met.add((call.name, fault_kind(call.fault), counts[call.name]))

@@ -141,10 +141,9 @@ class LocalRunner:
 
     def _has_room_for(self, job: Job) -> bool:
         """A patch is seen by every trial in the process, so a trial that makes one runs alone."""
-        if not self._active:
-            return True
-        other = next(iter(self._active.values())).job
-        return len(self._active) < self._concurrency and not (job.env_patches or other.env_patches)
+        if not 0 < len(self._active) < self._concurrency:
+            return not self._active
+        return not (job.env_patches or next(iter(self._active.values())).job.env_patches)
 
     def _finished(self, ticket: int, evidence: Evidence) -> None:
         self._start_next(finished=ticket)
@@ -223,8 +222,7 @@ class Watchdog:
                 threading.Thread(target=self._run, name="evalpyramid-clock", daemon=True).start()
 
     def forget(self, attempt: Attempt) -> None:
-        with self._lock:
-            self._attempts.pop(attempt, None)
+        self._attempts.pop(attempt, None)
 
     def _run(self) -> None:
         while True:

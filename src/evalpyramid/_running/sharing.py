@@ -41,14 +41,12 @@ _lock = threading.Lock()
 def may_share(environment: object) -> bool:
     """False for most, which hold only values, and empty collections of their own."""
     cls: type = type(environment)
-    return (
-        bool(_beside(cls))
-        or isinstance(environment, (dict, *_COLLECTIONS))
-        or any(
-            references > _ONLY_ITS_PARENT or type(part) not in (list, dict, set) or part
-            for _, part, references in _counted(_fields(environment))
-        )
-    )
+    if _beside(cls) or isinstance(environment, (dict, *_COLLECTIONS)):
+        return True
+    for _, part, references in _counted(_fields(environment)):
+        if references > _ONLY_ITS_PARENT or type(part) not in (list, dict, set) or part:
+            return True
+    return False
 
 
 class Holdings:
