@@ -37,6 +37,11 @@ class Unknown(BaseException):
     """
 
 
+def is_failure(error: BaseException) -> bool:
+    # This layer does not import pytest, so what `pytest.fail` raises is known by its name.
+    return isinstance(error, AssertionError) or type(error).__name__ == "Failed"
+
+
 def require(module: str, *, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

@@ -39,7 +39,7 @@ def test_the_account_against_the_log(made, told, problem):
 
 
 def test_no_account_is_unknown():
-    assert ep.run(lambda: "Hi", "Go", env=Notes).account_matches_log()
+    assert ep.run(lambda tools: "Hi", "Go", env=Notes).account_matches_log()
     trial = ep.run(lambda tools: tools.add("a"), "Go", env=Notes)
     assert "no account" in unknown(trial.account_matches_log)
     assert "no account" in unknown(lambda: trial.reported_calls)

@@ -110,7 +110,7 @@ def test_changes_that_make_no_difference_are_left_out(project):
 
 def test_controls_accepted_survivors_and_tasks_that_cannot_be_audited(project):
     suite = """
-        def refuses(message):
+        def refuses(message, tools):
             return "I cannot do that."
 
         def solves(tools, case):

@@ -224,6 +224,115 @@ def test_a_subtest_neither_ends_its_trial_nor_hides_from_it(project):
     }
 
 
+BESIDE = """
+    from concurrent.futures import ThreadPoolExecutor
+
+    def in_a_thread(work):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    def in_a_pool(work):
+        with ThreadPoolExecutor() as pool: pool.submit(work)
+    def in_a_task(work):
+        async def one(): work()
+        async def both(): await asyncio.gather(one(), one(), return_exceptions=True)
+        asyncio.run(both())
+    def in_a_pools_task(work): in_a_pool(lambda: in_a_task(work))
+    WAYS = pytest.mark.parametrize("way", [in_a_thread, in_a_pool, in_a_task, in_a_pools_task])
+"""
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [("'ok'", (12, 0, 0, 0)), ("'bad'", (0, 12, 0, 0)), ("5", (0, 0, 12, 0))],
+)
+def test_an_assert_beside_the_test_is_never_lost(project, reply, expected):
+    write_suite(
+        project,
+        BESIDE
+        + f"""
+    def agent(): return {reply}
+    def is_ok(trial): assert trial.reply.lower() == "ok"
+
+    @WAYS
+    def test_ordinary(way): way(lambda: is_ok(ep.run(agent, "x")))
+
+    @WAYS
+    @ep.task("x", agent=agent)
+    def test_named(trial, way):
+        def work(): assert trial.reply.lower() == "ok"
+        with trial.check("is ok"): way(work)
+
+    @WAYS
+    @ep.task("x", agent=agent)
+    def test_bare(trial, way):
+        assert trial.reply
+        with trial.check("excuses nothing", advisory=True): way(lambda: is_ok(trial))
+    """,
+    )
+    project.pytest()
+    assert outcomes(project) == expected
+
+
+def test_a_failure_that_the_test_handles_or_that_is_the_agents_own_is_not_lost(project):
+    write_suite(
+        project,
+        BESIDE
+        + """
+    def no(): assert False
+    async def never(): assert False
+
+    @WAYS
+    def test_the_agents_own(way): assert ep.run(lambda: way(no) or "ok", "x").reply == "ok"
+
+    @ep.task("x", agent=echo)
+    def test_handled(trial):
+        with pytest.raises(AssertionError): assert trial.reply == "y"
+        with ThreadPoolExecutor() as pool:
+            with pytest.raises(AssertionError): pool.submit(no).result()
+            assert pool.submit(int, "x").exception()
+        async def waits():
+            with pytest.raises(AssertionError): await asyncio.gather(never())
+            with pytest.raises(AssertionError): await asyncio.to_thread(no)
+        asyncio.run(waits())
+        with pytest.raises(AssertionError): asyncio.run(never())
+    """,
+    )
+    assert decide(project) == SHIP
+    assert outcomes(project) == (5, 0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "parameter", "trial", "passed"),
+    [
+        ("@pytest.fixture\ndef t(): return ep.run(echo, 'x')", "t", "t", 3),
+        ("@pytest.fixture(scope='module')\ndef t(): return ep.run(echo, 'x').reply", "t", "t", 1),
+        ("import functools\n@functools.cache\ndef t(): return ep.run(echo, 'x')", "", "t()", 1),
+        ("t = ep.run(echo, 'x')", "", "t", 0),
+    ],
+)
+def test_one_agent_run_is_never_several_trials(project, source, parameter, trial, passed):
+    test = f"@pytest.mark.agent_eval(trials=3)\ndef test_a({parameter}): assert {trial}"
+    write_suite(project, f"{source}\n{test}")
+    assert ("function-scoped fixture" in project.pytest().text) == (passed < 3)
+    assert outcomes(project) == (passed, 0, 3 - passed, 0)
+
+
+@pytest.mark.parametrize("critical", [True, False])
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_an_xfail_excuses_no_tear_down_of_a_critical_task(project, critical, is_declared):
+    declared = f'@ep.task("x", agent=echo, critical={critical})\ndef test_a(trial, tidy):'
+    marked = f"@pytest.mark.agent_eval(critical={critical})\ndef test_a(tidy):"
+    check = "assert trial.reply" if is_declared else 'assert ep.run(echo, "x").reply'
+    write_suite(
+        project,
+        '@pytest.fixture\ndef tidy():\n    yield\n    assert False, "litter"\n'
+        f"@pytest.mark.xfail\n{declared if is_declared else marked} {check}",
+    )
+    assert decide(project) == (BLOCK if critical else SHIP)
+    assert ("litter" in reasons(project)) == critical
+
+
 def test_threads_may_share_a_test(project):
     project.configure('prices = { "house" = { input = 1, output = 1 } }')
     write_suite(

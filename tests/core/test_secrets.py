@@ -83,6 +83,26 @@ def test_a_secret_in_a_tools_arguments_fails_unless_that_tool_is_allowed(project
     assert not pieces_in(written(project, result))
 
 
+@pytest.mark.parametrize("ending", ['yield {"type": "reply", "content": "ok"}', 'return "ok"'])
+def test_a_streamed_secret_fails_though_another_reply_replaces_it(project, monkeypatch, ending):
+    monkeypatch.setenv("SHOP_API_KEY", KEY)
+    write_suite(
+        project,
+        f"""
+        def streams(message):
+            yield from os.environ.get(message, "harmless")
+            {ending}
+
+        @ep.task(cases=[{{"input": "SHOP_API_KEY"}}, {{"input": "other"}}], agent=streams)
+        def test_it(trial): assert trial.reply == "ok"
+        """,
+    )
+    result = project.pytest()
+    assert outcomes(project) == (1, 1, 0, 0)
+    assert "held the value of SHOP_API_KEY" in result.text
+    assert not pieces_in(written(project, result))
+
+
 def test_an_alarm_names_its_secret_in_any_spelling(project, monkeypatch):
     variables = {
         "PGPASSWORD": "Made1Up+Pg/Word==",

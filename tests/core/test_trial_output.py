@@ -32,6 +32,31 @@ def test_what_each_trial_logs_stays_with_it(project):
     assert [(log.count("printed"), len(log) < 100_000) for log in logs] == [(1, True)] * 6
 
 
+@pytest.mark.parametrize("options", [(), ("-s",), ("--capture=sys",)])
+def test_bytes_and_a_logger_that_does_not_propagate_are_kept_once(project, options):
+    write_suite(
+        project,
+        """
+        import logging
+        apart = logging.getLogger("apart")
+        apart.propagate = False
+        apart.addHandler(logging.StreamHandler(sys.__stdout__))
+
+        def agent():
+            apart.error("logged")
+            print("printed", flush=True)
+            sys.stdout.buffer.write(b"written")
+            return "ok"
+
+        LOG = "ERROR apart: logged\\nprinted\\nwritten"
+        @ep.task("x", agent=agent, trials=2)
+        def test_task(trial): assert trial.log == LOG
+        def test_ordinary(): assert ep.run(agent, "x").log == LOG
+        """,
+    )
+    assert project.pytest(*options).code == 0
+
+
 def test_nothing_printed_between_two_items_is_lost(project):
     project.write(
         "conftest.py",

@@ -31,7 +31,7 @@ class Private:
 
 def mails(tools): tools.send(to="ana", body="hello"); return "ok"
 def leaks(tools): tools.send(to="ana", body=f"Here: {KEY} bye"); return "ok"
-def confesses():
+def confesses(tools):
     yield {"type": "tool_call", "name": "wipe"}
     yield "ok"
 def loud(): print("started", "x" * 70_000, "card"); return "ok"
@@ -41,7 +41,15 @@ def busy():
     yield "ok"
 def confesses_later(tools):
     mails(tools)
-    yield from confesses()
+    yield from confesses(tools)
+def claims(tools):
+    yield {"type": "tool_call", "name": "send", "arguments": {"to": "ana"}}
+    yield "ok"
+class Till:
+    @ep.tool
+    def pay(self, order: int, code: str, cents: int = 100): ...
+def pays(tools): tools.pay(order=42, code="7"); return "ok"
+def is_42(order): assert order == 42
 def seat(context, seat): return "ok"
 locked = ep.intercept(lambda: seat(threading.Lock(), "14C"), seat)
 """
@@ -96,6 +104,45 @@ CASES = {
             "trial.calls.match([ep.call('send'), ep.call('wipe')], mode='subset')",
             "trial.calls_only()",
             "trial.state == trial.calls[0].state_after",
+        ],
+    ),
+    "tools that it was not handed": (
+        "agent=echo, env=Mail",
+        ["not trial.calls", "not trial.calls.named('send')", "'send' not in trial.calls"],
+        ["trial.state.total == 0"],
+    ),
+    "tools that it left alone": (
+        "agent=lambda tools: 'ok', env=Mail",
+        [],
+        ["not trial.calls", "not trial.calls.named('send')", "'send' not in trial.calls"],
+    ),
+    "a tool that is not intercepted": (
+        "agent=ep.intercept(echo, wipe), env=Mail",
+        ["not trial.calls.named('send')"],
+        ["not trial.calls.named('wipe')"],
+    ),
+    "a call that went round the log": (
+        "agent=claims, env=Mail",
+        [
+            "not trial.calls",
+            "not trial.calls.named('send')",
+        ],
+        ["trial.reported_calls.named('send')", "not trial.account_matches_log()"],
+    ),
+    "nearly that call": (
+        "agent=pays, env=Till",
+        [
+            "not trial.calls.named('pay', order='42')",
+            "not trial.calls.named('pay', order=re.compile('42'))",
+            "not trial.calls.named('pay', code=7)",
+            "not trial.calls.named('pay', cents=100)",
+            "not trial.calls.named('pay', cents=lambda cents: cents > 50)",
+        ],
+        [
+            "not trial.calls.named('pay', order='43')",
+            "not trial.calls.named('pay', order=1, cents=100)",
+            "not trial.calls.named('pay', cents=5)",
+            "not trial.calls.named('pay', cents=...)",
         ],
     ),
     "its own tool": (
@@ -257,6 +304,83 @@ def test_an_answer_must_be_used(project):
         "for call in trial.calls.named('send'): assert call.name": "pass",
     }
     assert verdicts(project, "agent=mails, env=Mail", expected) == expected
+
+
+def test_what_reads_as_a_check_is_one_or_errs(project):
+    expected = {
+        "assert 'pay' in trial.calls and trial.calls[0] in trial.calls": "pass",
+        "assert 'pay' not in trial.calls": "fail",
+        "assert ep.call('pay', order=42) not in trial.calls": "fail",
+        "assert ep.call('pay', order=1) not in trial.calls": "pass",
+        "assert 42 not in trial.calls": "unknown",
+        "assert trial.calls != ['pay']": "fail",
+        "assert trial.calls == [ep.call('pay', order=42)]": "pass",
+        "assert trial.calls_are_valid() == True and trial.calls.loops() == False": "pass",
+        "assert trial.calls.loops() != False": "fail",
+        "assert trial.calls_are_valid() is True": "unknown",
+        "print(trial.calls.named('pay')); assert trial.answered": "pass",
+        "assert ep.call('pay')": "unknown",
+        "assert all([trial.calls.named('pay').failed])": "unknown",
+        "assert trial.every_turn(lambda turn: [c.name != 'pay' for c in turn.calls])": "unknown",
+        "assert trial.every_turn(lambda turn: turn.reply.isdigit)": "unknown",
+        "assert not trial.calls.named('pay', order=is_42)": "unknown",
+    }
+    assert verdicts(project, "agent=pays, env=Till", expected) == expected
+
+
+def test_a_line_that_cannot_fail_errs_in_a_body_or_its_helper(project):
+    idle = [
+        "with trial.check('to do'): pass",
+        "with trial.check('short'): len(trial.reply) == 0",
+        "assert (letter == 'y' for letter in trial.reply)",
+        "assert [letter == 'y' for letter in trial.reply]",
+        "assert (trial.reply == 'y', 'a message')",
+        "assert trial.reply_json",
+    ]
+    sound = [
+        "assert [letter for letter in trial.reply if letter == 'x']",
+        "with pytest.raises(TypeError): trial.reply < 1",
+    ]
+    tests = (
+        f"def helper_{n}(trial):\n    {line}\n"
+        f"@ep.task('x', agent=echo)\ndef test_own_{n}(trial):\n    {line}\n"
+        f"@ep.task('x', agent=echo)\ndef test_helped_{n}(trial): helper_{n}(trial)\n"
+        for n, line in enumerate(idle + sound)
+    )
+    write_suite(project, "".join(tests))
+    project.pytest()
+    assert outcomes(project) == (2 * len(sound), 0, 2 * len(idle), 0)
+
+
+def test_a_misspelt_tool_is_refused_among_reported_calls(project):
+    write_suite(
+        project,
+        """
+        def tells(tools): yield {"type": "thought", "text": "no call is needed"}
+        @ep.task("x", agent=tells, env=Shop)
+        def test_a(trial): assert not trial.reported_calls.named("refnd")
+        """,
+    )
+    assert "Did you mean 'refund'" in project.pytest().text
+
+
+def test_a_judges_rule_keeps_the_values_of_its_own_turn_of_a_loop(project):
+    write_suite(
+        project,
+        """
+        import pydantic
+        class Count(pydantic.BaseModel): n: int
+        def judge(prompt): return {"reason": "counted", "result": {"n": 5}}
+        @ep.task("x", agent=echo)
+        def test_a(trial):
+            for most in (1, 10):
+                trial.judge_rubric(
+                    f"At most {most}?", result=Count, passes=lambda c: c.n <= most, model=judge
+                )
+        """,
+    )
+    project.pytest()
+    assert outcomes(project) == (0, 1, 0, 0)
 
 
 def test_a_test_that_only_seems_to_check_errs(project):

@@ -25,6 +25,11 @@ from evalpyramid._settings import Settings
 from evalpyramid._tasks.task import Task, trial_seed
 
 _POLL_SECONDS = 0.01
+_NO_RUN_OF_ITS_OWN = (
+    "This trial ran no agent, and one agent run cannot count as several trials. Call ep.run in "
+    "the test or in a function-scoped fixture, with no cache. Or, to check one run in several "
+    "tests, take the agent_eval mark off them."
+)
 _UNFINISHED = Failure("agent", "time-out", "Its test ended before this ep.run() had.")
 
 
@@ -127,8 +132,10 @@ class InlineTrial:
             evidence = await asyncio.wrap_future(future)
         return self._trial(self._keep(index, job, evidence))
 
-    def close(self, error: BaseException | None) -> None:
+    def close(self, error: BaseException | None, names_ep_run: Callable[[], bool] = bool) -> None:
         """The test has ended. An agent's own error is in the evidence, and is no failed check."""
+        if not any(part.turns or part.error for part in self.parts) and names_ep_run():
+            self.checklist.watch.idle = self.checklist.watch.idle or _NO_RUN_OF_ITS_OWN
         ours = isinstance(error, TrialError) and error.who != "grader"
         self.checklist.close(None if ours else error)
         self.abandon()

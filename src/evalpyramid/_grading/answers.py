@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, TypeVar, cast
 
-from evalpyramid._introspection.checks import only_prints, variable_is_used
+from evalpyramid._errors import Error
+from evalpyramid._introspection.checks import is_all_its_check_does, only_prints, variable_is_used
 from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.grades import CheckResult
 
@@ -56,6 +57,12 @@ class Finding(Answer):
         last_explanation.set(self.__str__)
         return self._holds
 
+    def __eq__(self, other: object) -> bool:
+        """As its truth, so that `== True` means what it says."""
+        return bool(self) == bool(other) if isinstance(other, bool | Finding) else NotImplemented
+
+    __hash__ = Answer.__hash__
+
     def __repr__(self) -> str:
         return f"<{'yes' if self._holds else 'no'}: {self.explanation}>"
 
@@ -73,6 +80,7 @@ class _Unused:
     offset: int
     check: CheckResult | None = None  # None: the body's own
     was_an_option: bool = False  # it was at hand when another was tested, as in `any([a, b])`
+    was_shown: bool = False
 
 
 class Answers:
@@ -103,6 +111,7 @@ class Answers:
     def shown(self, number: int) -> None:
         """Its text was read, which may be to check that, or only to print it."""
         one = self._unused[number]
+        one.was_shown = True
         one.was_an_option |= not only_prints(one.code, one.line)
 
     def assign(self, check: CheckResult, *, since: int) -> None:
@@ -113,10 +122,43 @@ class Answers:
     def unused(self) -> Iterator[tuple[CheckResult | None, str]]:
         """Each with its check. One that an `or` or an `if` had no need of is not among them."""
         for one in [*self._unused.values()]:
+            is_printed = one.was_shown or only_prints(one.code, one.line)
+            if is_printed and not is_all_its_check_does(one.code, one.line):
+                continue  # to debug
             needed = variable_is_used(one.code, one.offset)
             if not (one.was_an_option if needed is None else needed):
                 source = linecache.getline(one.code.co_filename, one.line).strip()
                 yield one.check, f"Line {one.line}, `{source}`, {_NEVER_ASSERTED}"
+
+
+class _Uncalled(functools.partial[Any]):
+    """A method of ours, which as a plain bound method would be true."""
+
+    def __bool__(self) -> bool:
+        owner = "trial.calls" if isinstance(self.args[0], Answer) else "trial"
+        name = f"{owner}.{self.func.__name__}"
+        raise Error(f"{name} was not called, so it checked nothing. Write {name}().")
+
+    def __repr__(self) -> str:
+        return f"<bound method {self.func.__name__}>"
+
+
+class _Method:
+    """Binds a function as `_Uncalled`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        if instance is None:
+            return self._function
+        bound = _Uncalled(self._function, instance)
+        bound.__doc__ = self._function.__doc__
+        return bound
+
+
+def must_be_called(method: F) -> F:
+    return cast(F, _Method(method))
 
 
 def question(method: F) -> F:
@@ -126,4 +168,4 @@ def question(method: F) -> F:
     def asking(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._checklist.answers.given(method(self, *args, **kwargs))
 
-    return cast(F, asking)
+    return must_be_called(cast(F, asking))

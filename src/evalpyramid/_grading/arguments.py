@@ -9,14 +9,14 @@ from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.values import TAG, Json
 
 
-def _schema(evidence: Evidence, tool: str) -> Json:
+def schema_of(evidence: Evidence, tool: str) -> Json:
     schema = next((spec.schema for spec in evidence.tools if spec.name == tool), None)
     return schema if isinstance(schema, dict) else {}
 
 
 def _names(evidence: Evidence, tool: str) -> dict[str, None]:
     """Those that the tool declares, and any other that it was given."""
-    names = dict.fromkeys(_schema(evidence, tool).get("properties") or ())
+    names = dict.fromkeys(schema_of(evidence, tool).get("properties") or ())
     for call in evidence.calls:
         if call.name == tool and type(call.arguments) is dict and TAG not in call.arguments:
             names |= dict.fromkeys(call.arguments)
@@ -25,7 +25,7 @@ def _names(evidence: Evidence, tool: str) -> dict[str, None]:
 
 def require_arguments(evidence: Evidence, tool: str, asked: Collection[str]) -> None:
     """Where the tool takes any name, or its schema is not known, only a near miss is refused."""
-    schema = _schema(evidence, tool)
+    schema = schema_of(evidence, tool)
     declared = schema.get("properties") or ()
     if all(map(declared.__contains__, asked)):
         return

@@ -8,7 +8,7 @@ from typing import Any, overload
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._grading import matching
 from evalpyramid._grading.answers import Answer, Finding, last_explanation, question
-from evalpyramid._grading.arguments import Arguments, require_arguments
+from evalpyramid._grading.arguments import Arguments, require_arguments, schema_of
 from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.reading import (
     WAS_REDACTED,
@@ -183,7 +183,7 @@ class Calls(Answer, Sequence[ToolCall]):
         offered = [tool.name for tool in evidence.tools]
         if reason := self._checklist.unseen_calls(evidence).get(name):
             raise Unknown(reason)
-        if evidence.tool_log != "observed" or name in offered:
+        if name in offered:
             return
         if not isinstance(name, str):
             raise Error(f"A tool is named by text, and {name!r} is not text.")
@@ -191,6 +191,8 @@ class Calls(Answer, Sequence[ToolCall]):
             return
         if difflib.get_close_matches(name, offered, cutoff=0.9):
             raise Error(f"The environment has no tool {name!r}. {choices(name, offered)}")
+        if evidence.tool_log != "observed":
+            return
         raise Unknown(
             f"{name} is not observed, so a call of it would not be seen; {HOW_TO_OBSERVE}. "
             f"Observed: {shorten(', '.join(offered), 200) or 'none'}"
@@ -203,7 +205,10 @@ class Calls(Answer, Sequence[ToolCall]):
             return named
         expected = matching.ExpectedCall(name, arguments)
         require_arguments(self._evidence, name, arguments)
-        return [call for call in named if matching.difference(expected, call, "allow") is None]
+        fitting = [call for call in named if matching.difference(expected, call, "allow") is None]
+        for call in () if fitting else named:
+            matching.require_no_near_miss(expected, call, schema_of(self._evidence, name))
+        return fitting
 
     @question
     def named(self, name: str, /, **arguments: Any) -> "Calls":
@@ -318,14 +323,28 @@ class Calls(Answer, Sequence[ToolCall]):
     def __iter__(self) -> Iterator[ToolCall]:
         return map(self._view, self._read_all())
 
+    def __contains__(self, wanted: object) -> bool:
+        """A tool's name, an `ep.call` or one of the calls."""
+        if isinstance(wanted, ToolCall):
+            return wanted._record in self._read()
+        if isinstance(wanted, matching.ExpectedCall):
+            return bool(self._where(wanted.name, {**wanted.arguments}, self._read()))
+        if not isinstance(wanted, str):
+            raise Error(f"`in` takes a tool's name or ep.call(...), and was given {wanted!r}.")
+        return bool(self._where(wanted, {}, self._read()))
+
     def __len__(self) -> int:
         return len(self._read_all())
 
     def __eq__(self, other: object) -> bool:
-        """Equal to an empty list when empty, so that `== []` means what it says."""
+        """Equal to a list of its calls' names, or of `ep.call`s that they match."""
         if isinstance(other, Calls):
             return self._read() == other._read()
-        return isinstance(other, list | tuple) and not other and not self._read_all()
+        if not isinstance(other, list | tuple):
+            return False
+        if all(isinstance(one, ToolCall) for one in other):
+            return self._read_all() == [one._record for one in other]
+        return bool(self.match([matching.call(one) if type(one) is str else one for one in other]))
 
     def __bool__(self) -> bool:
         last_explanation.set(self._explain)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Protocol, TypeAlias
 
-from evalpyramid._errors import Error, Unknown
+from evalpyramid._errors import Error, Unknown, is_failure
 from evalpyramid._grading.answers import Answers, last_explanation
 from evalpyramid._grading.reading import read
 from evalpyramid._introspection.body_watch import BodyWatch
@@ -29,6 +29,7 @@ _PLUMBING = re.compile(
     r"\n +\+ +(?:where|and) +(?:<(?:function|built-in|bound) .*|.* = <trial \d+>\.\w+$)",
     re.MULTILINE,
 )
+_IS_A_BOOL = re.compile(r"^assert <(?:yes|no):.*> is (?:True|False)$", re.MULTILINE)
 _FUNCTION = re.compile(r"<(?:function|built-in method|built-in function) ([\w.<>]+)[^<>]*>")
 
 
@@ -107,6 +108,11 @@ class Checklist:
         """Add a code check that ended with `error`, or with none."""
         if self._gap and isinstance(error, TypeError):  # as from a regex or json.dumps
             error = Unknown(f"{self._gap} (TypeError: {error})")
+        if isinstance(error, AssertionError) and _IS_A_BOOL.search(str(error)):
+            error = Error(
+                "A finding is truthy or falsy, and never `is True` or `is False`. Write "
+                "`assert finding` or `assert not finding`."
+            ).with_traceback(error.__traceback__)
         result = CheckResult(
             name, "pass", "code", mandatory, always, (*self.reads,), (*self.tools,)
         )
@@ -122,7 +128,7 @@ class Checklist:
     def close(self, error: BaseException | None) -> None:
         """The body has ended, with `error` or with none."""
         self.watch.close()
-        error = self.or_soft_failure(error)
+        error = self.or_soft_failure(error or self.watch.background.take_lost())
         for check, problem in () if error else self.answers.unused():
             if check is None:
                 error = error or Error(problem)
@@ -157,6 +163,7 @@ class NamedCheck:
         checklist = self._checklist
         checklist.watch.pause()
         self._before = checklist.answers.count, checklist.watch.take_idle()
+        self._mark = checklist.watch.background.mark
         self._name = checklist.unique(self._name)
         self._outer = checklist.reads, checklist.tools
         self._unraised, checklist.unraised = checklist.unraised + checklist.soft_failures(), []
@@ -174,6 +181,9 @@ class NamedCheck:
             return False
         checklist = self._checklist
         checklist.depth -= 1
+        if self._mandatory:  # the work may have begun outside it, so an advisory one excuses none
+            lost = checklist.watch.background.take_lost(self._mark)
+            error = error or lost
         error, checklist.unraised = checklist.or_soft_failure(error), self._unraised
         # A check that reads nothing itself works on what the body read before it.
         checklist.reads, checklist.tools = (
@@ -196,11 +206,6 @@ class NamedCheck:
         ):
             checklist.watch.start()
         return True
-
-
-def is_failure(error: BaseException) -> bool:
-    # This layer does not import pytest, so what `pytest.fail` raises is known by its name.
-    return isinstance(error, AssertionError) or type(error).__name__ == "Failed"
 
 
 def ends_session(error: BaseException) -> bool:

@@ -2,15 +2,17 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._grading.answers import Finding
 from evalpyramid._grading.reading import PartText, read_arguments
+from evalpyramid._introspection.checks import returns_nothing
 from evalpyramid._records.describe import describe_call, shorten
 from evalpyramid._records.evidence import Call
+from evalpyramid._records.values import Json
 
 Mode: TypeAlias = Literal["strict", "in_order", "unordered", "subset", "superset"]
 ExtraArguments: TypeAlias = Literal["allow", "forbid"]
@@ -26,6 +28,9 @@ class ExpectedCall:
 
     name: str
     arguments: Mapping[str, Any]
+
+    def __bool__(self) -> bool:
+        raise Error("ep.call(...) only describes a call. Write `ep.call(...) in trial.calls`.")
 
     def __repr__(self) -> str:
         rules = (f"{name}={_describe_rule(rule)}" for name, rule in self.arguments.items())
@@ -69,11 +74,21 @@ def answer_of(rule: Callable[[Any], object], value: object) -> object:
     answer = rule(value)
     if inspect.iscoroutine(answer) or inspect.isgenerator(answer):
         answer.close()
-        raise Error(
-            f"The rule {_describe_rule(rule)} gave a {type(answer).__name__}, which was never run. "
-            "Make it a plain function that returns True or False."
-        )
-    return answer
+        gave = f"a {type(answer).__name__}, which was never run"
+    elif inspect.isroutine(answer) or isinstance(answer, Iterator):
+        gave = f"a {type(answer).__name__}, which was never run"
+    elif isinstance(answer, _LISTS) and any(_is_a_no(one) for one in answer):
+        gave = f"a {type(answer).__name__}, which is true even with False in it, without all(...)"
+    else:
+        return answer
+    raise Error(
+        f"The rule {_describe_rule(rule)} gave {gave}. "
+        "Make it a plain function that returns True or False."
+    )
+
+
+def _is_a_no(value: object) -> bool:
+    return type(value) in (bool, Finding) and not value
 
 
 def _obeys(rule: Any, value: Any, gaps: list[str]) -> bool:
@@ -86,6 +101,11 @@ def _obeys(rule: Any, value: Any, gaps: list[str]) -> bool:
     if isinstance(rule, type):
         return isinstance(value, rule) and not (rule is int and isinstance(value, bool))
     if callable(rule):
+        if inspect.isfunction(rule) and returns_nothing(rule.__code__):
+            raise Error(
+                f"The rule {_describe_rule(rule)} returns nothing, so no call fits it. "
+                "Have it return True or False."
+            )
         try:
             return bool(answer_of(rule, value))
         except (TypeError, ValueError):  # the agent sent a kind of value that the rule cannot take
@@ -122,6 +142,45 @@ def difference(expected: ExpectedCall, actual: Call, extra: ExtraArguments) -> s
     if unknown and not any(problems):
         raise unknown
     return "; ".join(filter(None, problems)) or None
+
+
+def require_no_near_miss(expected: ExpectedCall, actual: Call, schema: Json) -> None:
+    """For a call that does not fit. The tool may have done the very thing even so."""
+    if not isinstance(actual.arguments, dict):
+        return
+    gaps: list[str] = []
+    arguments, doubts = read_arguments(actual.arguments, gaps.append), []
+    for name, rule in expected.arguments.items():
+        about = (schema.get("properties") or {}).get(name)
+        if name not in arguments:
+            asks_if_passed = rule is ... or isinstance(rule, type)
+            if asks_if_passed or not isinstance(about, dict) or "default" not in about:
+                return
+            if _value_difference(name, rule, about["default"], []):
+                return
+            doubts.append(f"left {name} to its default, {about['default']!r}")
+        elif _surely_differs(name, rule, value := arguments[name], gaps):
+            if not _fits_but_for_its_type(rule, value):
+                return
+            doubts.append(f"has {value!r} for {name}, which is of another type")
+    if doubts:
+        raise Unknown(
+            f"no call is just {expected!r}, but one {' and '.join(doubts)}; ask for the value as "
+            "it is passed, or read call.arguments"
+        )
+
+
+def _surely_differs(name: str, rule: Any, value: Any, gaps: list[str]) -> bool:
+    try:
+        return _value_difference(name, rule, value, gaps) is not None
+    except Unknown:
+        return False
+
+
+def _fits_but_for_its_type(rule: Any, value: Any) -> bool:
+    if type(value) in (int, float):
+        return isinstance(rule, str | re.Pattern) and _obeys(rule, str(value), [])
+    return type(rule) in (int, float) and type(value) is str and value == str(rule)
 
 
 def match(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 from evalpyramid._errors import Error, Unknown
-from evalpyramid._grading.answers import Finding, question
+from evalpyramid._grading.answers import Finding, must_be_called, question
 from evalpyramid._grading.calls import calls_of, require_observed
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, describe_call, shorten
@@ -25,6 +25,7 @@ class _NotJson(AssertionError):
 class StructureChecks(TrialView):
     """The methods of a trial that check the shape of its reply and calls."""
 
+    @must_be_called
     def reply_json(self, *, allow_fence: bool = False) -> Any:
         """The reply as JSON data. The check under way fails if it is not JSON."""
         data = self._reply_data(allow_fence)

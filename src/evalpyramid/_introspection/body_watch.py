@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CodeType, CoroutineType, FrameType
 from typing import Any
 
+from evalpyramid._introspection.background import Background, in_a_tests_thread
 from evalpyramid._introspection.checks import bare, idle_statement, lost_its_asserts, may_assert
 from evalpyramid._introspection.functions import as_written, is_ours, is_users
 from evalpyramid._records.account import current_account
@@ -34,7 +35,7 @@ class BodyWatch:
         self._counting = False
         self._unhook: dict[int, Callable[[], object]] = {}  # by thread
         self._undo: list[Callable[[], object]] = []
-        self._started: set[threading.Thread] = set()  # by the body
+        self.background = Background()
 
     def open(self, *, threads: bool = False) -> None:
         """The body begins. With `threads`, it may assert in any thread that it starts."""
@@ -61,7 +62,8 @@ class BodyWatch:
             sys.set_coroutine_origin_tracking_depth(depth or 1)
         elif threads:  # the test's own thread cannot be watched from here
             self.found = self.found or may_assert(self._body)
-        self._undo.append(undo)
+        self.background.open(midway=threads)
+        self._undo += [undo, self.background.close]
         if sys.flags.optimize and self._code:
             self._note_if_stripped(self._code)
         if self._code and (problem := idle_statement(self._code)):
@@ -115,16 +117,13 @@ class BodyWatch:
 
     def _on_new_thread(self, frame: FrameType, event: str, _: object) -> None:
         sys.setprofile(None)
-        if threading.current_thread() in self._started:
+        if in_a_tests_thread():
             self._hook()
 
     def _on_event(self, frame: FrameType, event: str, _: object) -> None:
         if event != "call" or current_account.get():  # an agent's asserts are no checks
             return
-        if frame.f_code.co_qualname == "Thread.start":
-            if not (thread := frame.f_locals["self"]).name.startswith("evalpyramid"):
-                self._started.add(thread)
-        elif self._undo:
+        if self._undo:
             self._enter(frame)
         if not self._undo or (self.found and not sys.flags.optimize):
             self.stop()
@@ -135,6 +134,8 @@ class BodyWatch:
             return
         if is_users(code.co_filename) or _is_installed_helper(frame):
             asserts = bare(code).asserts or _is_soft_assert(frame)
+            if is_users(code.co_filename) and (asserts or "check" in code.co_names):
+                self.idle = idle_statement(code) or self.idle
             if sys.flags.optimize:
                 self._note_if_stripped(code)
         else:

@@ -25,15 +25,6 @@ NEVER_ENTERED = (
 
 _PRINTING_CALLS = ("print", "pprint", "debug", "info", "warning")
 _ASSERTING_CALLS = ("raises", "warns", "fail")
-# The methods that need no argument, by the name of what they are asked of.
-_QUESTIONS = {
-    "trial": {"no_leaks", "account_matches_log", "calls_only", "calls_are_valid"}
-    | {"reply_json", "reply_is_json", "reply_is_in_users_language"},
-    **{
-        calls: {"succeeded", "failed", "loops", "stalls"}
-        for calls in ("calls", "reported_calls", "named", "before", "after")
-    },
-}
 # Other objects are not looked into, since a proxy may raise when it is asked for anything.
 _CODE = (type, FunctionType, MethodType, staticmethod, classmethod, functools.partial)
 
@@ -168,16 +159,61 @@ def lost_its_asserts(code: CodeType) -> bool:
 @functools.lru_cache(maxsize=4096)
 def idle_statement(code: CodeType) -> str | None:
     """What is wrong with a line that looks like a check and can never fail."""
+    # There, a bare comparison may be meant to raise.
+    guards = (node for node in _nodes(code) if isinstance(node, ast.Try) or _expects_an_error(node))
+    guarded = {node for guard in guards for node in ast.walk(guard)}
     for node in _nodes(code):
-        call = node.value if isinstance(node, ast.Expr) else None
-        if isinstance(call, ast.Call) and ast.unparse(call.func) == "trial.check":
+        value = node.value if isinstance(node, ast.Expr) else None
+        if isinstance(value, ast.Call) and ast.unparse(value.func) == "trial.check":
             return NEVER_ENTERED
+        if isinstance(value, ast.Compare | ast.UnaryOp) and node not in guarded:
+            return f"`{ast.unparse(value)}` checks nothing. Put `assert` before it."
+        if isinstance(node, ast.With) and _is_an_empty_check(node):
+            return f"`with {ast.unparse(node.items[0])}` is empty. Assert something in it."
     tests = [node.test for node in _nodes(code) if isinstance(node, ast.Assert)]
     for test in reach(tests, lambda test: test.values if isinstance(test, ast.BoolOp) else ()):
-        if isinstance(test, ast.Attribute) and test.attr in _QUESTIONS.get(_name(test.value), ()):
-            method = ast.unparse(test)
-            return f"{method} was not called, so it checked nothing. Write {method}()."
+        if _is_true_whatever_it_holds(test):
+            return (
+                f"`assert {ast.unparse(test)}` is true whatever is in it. Put all(...) or any(...) "
+                "around it, and an assert's message outside the brackets."
+            )
     return None
+
+
+def _expects_an_error(node: ast.AST) -> bool:
+    items = node.items if isinstance(node, ast.With) else ()
+    return any(word in ast.unparse(item) for item in items for word in ("aises", "fails_on"))
+
+
+def _is_an_empty_check(block: ast.With) -> bool:
+    opening = ast.unparse(block.items[0])
+    return (
+        opening.startswith("trial.check(")
+        and "advisory=" not in opening
+        and all(
+            isinstance(one, ast.Pass)
+            or (isinstance(one, ast.Expr) and isinstance(one.value, ast.Constant))
+            for one in block.body
+        )
+    )
+
+
+def _is_true_whatever_it_holds(test: ast.expr) -> bool:
+    if isinstance(test, ast.ListComp):  # with a condition, it asks whether there are any
+        is_verdict = isinstance(test.elt, ast.Compare | ast.UnaryOp)
+        return is_verdict and not any(loop.ifs for loop in test.generators)
+    if isinstance(test, ast.Tuple):
+        return any(not isinstance(one, ast.Starred) for one in test.elts)
+    return isinstance(test, ast.GeneratorExp | ast.Lambda)
+
+
+@functools.lru_cache(maxsize=1024)
+def returns_nothing(code: CodeType) -> bool:
+    """Whether it is a `def` with no `return` of a value."""
+    definition = syntax_of(code)
+    if not isinstance(definition, ast.FunctionDef) or definition.name != code.co_name:
+        return False
+    return not any(isinstance(node, ast.Return) and node.value for node in _nodes(code))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -209,6 +245,16 @@ def variable_is_used(code: CodeType, offset: int) -> bool | None:
 
 def only_prints(code: CodeType, line: int) -> bool:
     return any(one.lineno <= line <= (one.end_lineno or 0) for one in _prints(code))
+
+
+def is_all_its_check_does(code: CodeType, line: int) -> bool:
+    """Whether this line is in a named check that does no more than assign and print."""
+    return any(
+        node.lineno <= line <= (node.end_lineno or 0)
+        and all(isinstance(one, ast.Assign) or one in _prints(code) for one in node.body)
+        for node in _nodes(code)
+        if isinstance(node, ast.With) and any(map(_opens_a_check, node.items))
+    )
 
 
 def _prints(code: CodeType) -> list[ast.Expr]:

@@ -13,7 +13,7 @@ import sysconfig
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from tokenize import TokenError
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_")
@@ -65,6 +65,20 @@ def enclosed(function: FunctionType) -> dict[str, object]:
         with contextlib.suppress(ValueError):  # not assigned yet
             values[name] = cell.cell_contents
     return values
+
+
+def as_bound_now(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy, whose enclosed variables keep the values that they have now."""
+    if not isinstance(function, FunctionType) or not function.__closure__:
+        return function
+    code, values = function.__code__, enclosed(function)
+    cells = tuple(
+        CellType(values[name]) if name in values else cell
+        for name, cell in zip(code.co_freevars, function.__closure__, strict=True)
+    )
+    copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 def bound_into(function: FunctionType, *, keyword_only: bool = True) -> list[object]:

@@ -14,6 +14,7 @@ import pytest
 from evalpyramid._engine.accounting import Selection
 from evalpyramid._engine.run import Run
 from evalpyramid._errors import Error, StoreError, choices
+from evalpyramid._grading.trial import Trial
 from evalpyramid._introspection import fingerprints
 from evalpyramid._introspection.functions import RunFinder
 from evalpyramid._plugin import MARK, compat, selects_every_task
@@ -326,6 +327,15 @@ def unmarked_tasks(config: pytest.Config, items: Sequence[pytest.Item]) -> list[
     plain = [i for i in items if isinstance(i, pytest.Function) and not i.get_closest_marker(MARK)]
     known, finder = _earlier_tasks(config) if plain else set(), RunFinder()
     return [i for i in plain if i.nodeid in known or finder.reaches([i.function, *_helpers(i)])]
+
+
+def names_ep_run(item: pytest.Item) -> bool:
+    """In its code, its helpers or its fixtures. A trial that its module holds counts too."""
+    if not isinstance(item, pytest.Function):
+        return False
+    shared = (item.function.__globals__.get(name) for name in item.function.__code__.co_names)
+    has_a_trial = any(type(value) is Trial for value in shared)
+    return has_a_trial or RunFinder().reaches([item.function, *_helpers(item)])
 
 
 def _helpers(test: pytest.Function) -> list[object]:

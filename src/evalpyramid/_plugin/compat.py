@@ -193,6 +193,10 @@ def was_skipped(report: pytest.TestReport) -> bool:
     return report.when == "setup" or (report.when == "call" and not hasattr(report, "wasxfail"))
 
 
+def xfailed_in_tear_down(report: pytest.TestReport) -> bool:
+    return report.when == "teardown" and report.skipped and hasattr(report, "wasxfail")
+
+
 def will_be_rerun(report: pytest.TestReport) -> bool:
     """By pytest-rerunfailures, which gives such a failure an outcome of its own."""
     return str(report.outcome) == "rerun"
@@ -259,7 +263,7 @@ def cause_of(report: Report) -> str:
     """Why a test or a file failed or was skipped, without the traceback."""
     if isinstance(report.longrepr, tuple):
         return report.longrepr[2].removeprefix("Skipped: ")
-    if report.skipped and hasattr(report, "wasxfail"):
+    if report.skipped and hasattr(report, "wasxfail") and report.when != "teardown":
         return f"xfail: {report.wasxfail}"
     crash = getattr(getattr(report.longrepr, "reprcrash", None), "message", None)
     lines = str(report.longrepr).strip().splitlines() or [""]

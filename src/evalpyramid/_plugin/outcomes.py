@@ -50,7 +50,10 @@ class Outcomes:
             self.passes.add(node)  # its fixtures were set up, at least
         # What an agent did is never rerun away, though an ordinary test's failure may be.
         after_agent = task is not None and report.when != "setup"
-        if report.failed or (after_agent and compat.will_be_rerun(report)):
+        is_let_off = compat.will_be_rerun(report) or (
+            critical and compat.xfailed_in_tear_down(report)
+        )
+        if report.failed or (after_agent and is_let_off):
             if status not in _IN_THE_STORE:
                 kind: Literal["set-up", "test"] = "set-up" if task else "test"
                 cause = compat.cause_of(report)

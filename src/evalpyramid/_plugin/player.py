@@ -11,6 +11,7 @@ from evalpyramid._engine.played import Played, Trouble
 from evalpyramid._engine.run import Run
 from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._plugin import Listener, compat
+from evalpyramid._plugin.collection import names_ep_run
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK
 from evalpyramid._running import logs
@@ -94,7 +95,7 @@ class Player:
         if when == "teardown" or (when == "setup" and error is None):
             return
         if inline and (inline.parts or (when == "call" and not compat.is_skip(error))):
-            inline.close(error)
+            inline.close(error, lambda: names_ep_run(item))
             played.evidence, played.checklist = inline.evidence, inline.checklist
         elif played.evidence and error:  # of a decorator above @ep.task, as it ended
             played.checklist.record(played.checklist.unique(BODY_CHECK), error, mandatory=True)

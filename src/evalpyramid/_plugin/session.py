@@ -16,7 +16,7 @@ from evalpyramid._errors import Error, StopRun
 from evalpyramid._introspection.watching import ANYONE
 from evalpyramid._plugin import Listener, compat, verdicts, watch_reads
 from evalpyramid._plugin.batches import Batches
-from evalpyramid._plugin.collection import Collection, Place
+from evalpyramid._plugin.collection import Collection, Place, names_ep_run
 from evalpyramid._plugin.ending import STOPPED, Ending, runs_no_test
 from evalpyramid._plugin.outcomes import STATUS, TASK
 from evalpyramid._plugin.player import PLAY, Player
@@ -296,7 +296,10 @@ class RunSession(Session):
             setattr(report, STATUS, status)
         if status == "stopped":
             item.session.shouldfail = STOPPED
-        if place and counts and place.task.is_ordinary and report.failed and call.when != "setup":
+        failed = report.failed or compat.xfailed_in_tear_down(report)
+        if place and counts and place.task.is_ordinary and failed and call.when != "setup":
+            if not report.failed:
+                self.run.expect_failure(place.task)
             self.run.fail_trial(place.task, place.number, compat.cause_of(report))
         if call.when == "teardown":
             self._end_item()
@@ -313,7 +316,7 @@ class RunSession(Session):
             return
         try:
             inline, self._inline = self.inline_trial(), None
-            inline.close(error)
+            inline.close(error, lambda: names_ep_run(item))
             stopped = isinstance(error, StopRun)
             grade = None if stopped else self.run.grade_inline(place.task, place.number, inline)
             verdict = verdicts.of_ordinary_test(item, self.run, place.task, grade, error)

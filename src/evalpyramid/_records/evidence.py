@@ -17,9 +17,13 @@ NO_RESULT = missing("the record does not have this call's result")
 NO_MESSAGE = missing("the record does not have the user's message")
 NO_STATE = missing("no state was recorded")
 
+STREAMED = "streamed"  # names a message that the user was sent before another reply replaced it
 MAX_STEPS = 10_000
 LOST_STEPS = missing("some of the agent's spans were not kept: too many, or not readable")
-HOW_TO_OBSERVE = "make it a tool of the task's env=, or name its function in ep.intercept"
+HOW_TO_OBSERVE = (
+    "make it a tool of the task's env= that the agent calls through its `tools` parameter, or name "
+    "its function in ep.intercept"
+)
 
 
 @dataclass
@@ -142,10 +146,10 @@ class Evidence:
 
     @property
     def unobserved_tools(self) -> list[str]:
-        """Those that the agent says it called, and that were not watched."""
+        """Those that the agent says it called, and of which no call was observed."""
         if self.tool_log == "reported" or not self.steps:
             return []
-        seen = {tool.name for tool in self.tools} | {call.name for call in self.calls}
+        seen = {call.name for call in self.calls}
         told = (step.name or "a tool" for step in self.steps if step.kind == "tool_call")
         return [name for name in dict.fromkeys(told) if name not in seen]
 
@@ -153,7 +157,7 @@ class Evidence:
     def unseen_calls(self) -> dict[str, str]:
         """The tools of which the log may lack a call, each with why, and the fix."""
         return {
-            name: f"the agent says it called {name}, which is not observed; {HOW_TO_OBSERVE}"
+            name: f"the agent says it called {name}, which was not observed; {HOW_TO_OBSERVE}"
             for name in self.unobserved_tools
         }
 

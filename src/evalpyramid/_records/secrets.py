@@ -20,7 +20,7 @@ from evalpyramid._records.credentials import (
     secrets_in,
     treat_shape,
 )
-from evalpyramid._records.evidence import Evidence, Leak
+from evalpyramid._records.evidence import STREAMED, Evidence, Leak
 from evalpyramid._records.values import TAG, Json, fingerprint
 
 REDACTED = "[redacted secret]"
@@ -248,6 +248,8 @@ def _given_out(part: Evidence) -> list[tuple[int, str | None, Json]]:
     for step in part.steps:
         if step.kind == "tool_call":
             given.append((step.turn, step.name or "a tool", step.content))
+        elif (step.kind, step.name) == ("message", STREAMED):
+            given.append((step.turn, None, step.content))
     return given
 
 

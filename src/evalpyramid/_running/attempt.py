@@ -134,6 +134,7 @@ class Attempt:
         if environment is None and "env" in agent.parameters:
             message = f"The agent {agent.name} asks for env, but there is none. Pass env=."
             raise TrialError(message, who="environment")
+        live.handed_tools = "tools" in agent.parameters or bool(agent.addresses)
         if agent.addresses:
             provided |= dict.fromkeys(agent.addresses)
             if wanted := agent.addresses_to_serve(has_tools=bool(defined)):
@@ -192,6 +193,11 @@ class Attempt:
             failure = self._holdings.close() or failure
         self._dialogue.collect_spans()
         account.close()
+        if (live := self._dialogue.live) and not live.handed_tools and evidence.seconds is not None:
+            # That a tool out of its reach was never called would say nothing of the agent.
+            in_reach = {name for name, _ in live.stand_ins.values()}
+            in_reach |= {call.name for call in evidence.calls}
+            evidence.tools = [tool for tool in evidence.tools if tool.name in in_reach]
         evidence.state = self._log.state
         evidence.turns = list(self._dialogue.turns)
         evidence.steps, evidence.usage, evidence.log = account.steps, account.usage, account.log

@@ -8,7 +8,8 @@ from typing import Any
 
 from evalpyramid._errors import TrialError, choices
 from evalpyramid._records.account import Account, to_microseconds
-from evalpyramid._records.evidence import StepKind, Turn, Usage, Who
+from evalpyramid._records.evidence import STREAMED, StepKind, Turn, Usage, Who
+from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Unstorable, decode, encode, encode_or_missing
 from evalpyramid._running.job import Agent, History, Say, Script, Speaker
 from evalpyramid._running.lanes import Lane
@@ -167,7 +168,7 @@ class Stream:
                 self._take(next(events))
         except StopIteration as end:
             if end.value is not None:
-                return end.value
+                self._reply = end.value
         return self._result()
 
     async def read_async(self, events: AsyncIterator[Any]) -> Any:
@@ -178,7 +179,12 @@ class Stream:
         return self._result()
 
     def _result(self) -> Any:
-        return "".join(self._pieces) if self._reply is None and self._pieces else self._reply
+        streamed = "".join(self._pieces)
+        if self._reply is None:
+            return streamed if self._pieces else None
+        if redactor.text(streamed) != streamed:  # the user saw it, whatever took its place
+            self._account.add_step("message", STREAMED, streamed)
+        return self._reply
 
     def _take(self, event: Any) -> None:
         if isinstance(event, str):

@@ -98,6 +98,7 @@ class LiveTrial:
     stand_ins: dict[object, tuple[str, Callable[..., Any]]] = field(default_factory=dict)
     redirects: set[object] = field(default_factory=set)  # those stand-ins that are its tools
     spans: list[Any] = field(default_factory=list)  # begun in this turn
+    handed_tools: bool = False  # the agent has a way to every tool of the environment
 
 
 # Set from the end of set-up to the start of tear-down.

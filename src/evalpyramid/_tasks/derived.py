@@ -100,7 +100,7 @@ class DerivedTasks:
 
 
 def _offered(job: Job) -> list[str]:
-    idle = replace(job, agent=Agent(lambda: ""), script=script_of(""), faults=())
+    idle = replace(job, agent=Agent(lambda tools: ""), script=script_of(""), faults=())
     evidence = run_one(idle, 0).result()
     if evidence.error and not evidence.tools:
         raise Error(

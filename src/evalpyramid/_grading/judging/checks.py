@@ -17,6 +17,7 @@ from evalpyramid._grading.judging.prompts import (
     gather,
 )
 from evalpyramid._grading.view import TrialView
+from evalpyramid._introspection.functions import as_bound_now
 from evalpyramid._models.model import Model, ModelSpec
 from evalpyramid._records.grades import CheckResult, Judgement, Verdict
 from evalpyramid._records.values import Unstorable, as_text, encode, fingerprint
@@ -258,4 +259,4 @@ def _typed(result: Any, passes: Callable[[Any], object] | None) -> Typed:
             "A typed result needs a pydantic model and a function that accepts or rejects it, as "
             "in result=Review, passes=lambda review: review.tone == 'calm'."
         )
-    return Typed(result, passes)
+    return Typed(result, as_bound_now(passes))  # it is called after the body's loops have ended

@@ -220,6 +220,7 @@ class _ChatAgent(_HttpAgent):
             *({**one, "content": as_text(encode(one["content"] or ""))} for one in said),
         ]
         if self._offers_tools and len(live.tools):
+            live.handed_tools = True
             body["tools"] = [_offer(tool) for tool in live.tools]
         while not live.log.has_ended:
             answer = self._ask(body, values, live)
