@@ -17,6 +17,7 @@ from pydantic import Field
 from support.suites import write_suite
 
 import evalpyramid as ep
+from evalpyramid._errors import Unknown
 
 pytestmark = pytest.mark.usefixtures("as_in_a_script")
 
@@ -200,7 +201,8 @@ def test_streamed_events_are_reported_and_never_observed():
     trial = ep.run(agent, "", env=Ledger)
     assert [step.kind for step in trial.steps] == ["thought", "tool_call", "tool_result"]
     assert (trial.reply, trial.tokens, trial.cost_usd) == ("Paid you.", 9, 0.01)
-    assert not trial.calls
+    with pytest.raises(Unknown, match="says it called pay, which was not observed"):
+        assert not trial.calls
 
 
 class Colour(enum.Enum):

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
 
 from evalpyramid._errors import Error
@@ -144,10 +144,16 @@ class _Uncalled(functools.partial[Any]):
 
 
 class _Method:
-    """Binds a function as `_Uncalled`."""
+    """Binds a function as `_Uncalled`. To `inspect`, it is still that function."""
+
+    __class__ = property(lambda self: FunctionType)
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
         self._function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         if instance is None:
