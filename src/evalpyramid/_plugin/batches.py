@@ -43,6 +43,7 @@ class Batches:
     def choose_worlds(self) -> None:
         """A re-grade runs no agent, so nothing there needs a world of its own."""
         run, one_by_one = self._run, dict[str, set[str]]()
+        may_ignore = False
         for item, place in self._collection.places.items() if run.mode.calls_agents else ():
             task = place.task
             if not isinstance(item, pytest.Function) or not (task.job or task.is_ordinary):
@@ -55,6 +56,7 @@ class Batches:
             if task.job and task.world != "isolated" and (cause := self._needs_own_world(item)):
                 task.world = "own"
                 one_by_one.setdefault(cause, set()).add(task.record.id)
+                may_ignore |= self.fixtures.are_unnamed(item)
         if run.settings.cluster and any(task.world != "shared" for task in self._collection.tasks):
             run.note(
                 "Tasks that are isolated or have fixtures of their own did not use the cluster."
@@ -67,7 +69,7 @@ class Batches:
             run.note(
                 f"The trials of {counted(tasks, 'task')} ran one at a time because of {causes}. "
                 "--eval-isolate runs them together, each in a process of its own."
-                + (f" {_IGNORE}" if "fixture" in causes else "")
+                + (f" {_IGNORE}" if may_ignore else "")
             )
 
     def _needs_own_world(self, item: pytest.Function) -> str | None:

@@ -71,6 +71,11 @@ class Fixtures:
     def own(self, item: pytest.Function) -> list[str]:
         return self._needs_of(item).own
 
+    def are_unnamed(self, item: pytest.Function) -> bool:
+        """Whether it has fixtures of its own, and its code takes none of them."""
+        needs = self._needs_of(item)
+        return bool(needs.own) and set(needs.own).isdisjoint(needs.arguments)
+
     def intruders(self, current: pytest.Function) -> dict[str, object]:
         """The fixtures that are in force, each with the node whose tests alone may see it."""
         needs = self._needs_of(current)
