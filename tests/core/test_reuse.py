@@ -385,6 +385,28 @@ def test_a_resume_reruns_nothing_for_a_body_a_new_task_or_a_mended_file(project)
     assert by_task(project)["test_task"] == (3, 3)
 
 
+@pytest.mark.parametrize("options", [(), ("--eval-isolate",)])
+def test_a_resume_reruns_an_agent_behind_a_service_after_any_edit(project, options):
+    project.write("server.py", "good")
+    suite = """
+        import socket
+
+        def asks(message):
+            with socket.create_server(("127.0.0.1", 0)) as service:
+                socket.create_connection(service.getsockname()).close()
+            return echo(message)
+
+        @ep.task("x", agent=asks, trials=2)
+        def test_it(trial): assert trial.reply
+    """
+    write_suite(project, suite)
+    project.pytest("--eval-max-trials", 1, *options)
+    project.write("server.py", "edited")
+    for calls in (3, 0):
+        assert project.pytest("--eval-resume", "latest", "--eval-max-trials", 9).code == 0
+        assert len(agent_calls(project)) == calls
+
+
 PAIR = """
     @ep.task("a", agent=echo, trials=2)
     def test_a(trial): assert trial.reply

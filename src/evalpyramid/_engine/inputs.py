@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.machinery import PathFinder
 from itertools import filterfalse, islice
@@ -38,6 +38,7 @@ class Inputs:
     versions: dict[str, str] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)  # why its trials are never reused
     outdated: list[str] = field(default_factory=list)  # what changed under trials that it keeps
+    calls_out: bool = False  # to a service, which may be built from any file of the project
     options: dict[str, str] = field(default_factory=dict)  # the project's own, on the command line
 
     def add(self, other: "Inputs") -> None:
@@ -45,6 +46,7 @@ class Inputs:
         self.modules = other.modules | self.modules
         self.versions = other.versions | self.versions
         self.options = other.options | self.options
+        self.calls_out |= other.calls_out
         self.doubts = sorted({*self.doubts, *other.doubts})
         for name, readers in other.readers.items():
             self.readers[name] = sorted({*self.readers.get(name, ()), *readers})
@@ -58,6 +60,7 @@ class Reads(NamedTuple):
     listed: set[str]
     program_folders: set[str]
     modules: dict[str, str]  # the file of each
+    calls_out: bool
 
 
 @dataclass
@@ -129,7 +132,7 @@ class InputLog:
         names = [*filterfalse(known_modules.__contains__, islice(reversed(sys.modules), added + 1))]
         modules = _files_of(names if len(names) == added else sys.modules.keys() - known_modules)
         folders = watch.listed.copy(), watch.program_folders.copy()
-        return Reads(watch.files.copy(), watch.readers.copy(), *folders, modules)
+        return Reads(watch.files.copy(), watch.readers.copy(), *folders, modules, watch.calls_out)
 
     def absorb(self, reads: Reads) -> None:
         watch, modules = self._watch, self._modules_elsewhere
@@ -145,7 +148,8 @@ class InputLog:
         watch.listed |= reads.listed
         watch.program_folders |= reads.program_folders
         modules |= reads.modules
-        watch.news += sum(map(len, known)) - before
+        watch.news += sum(map(len, known)) - before + (reads.calls_out > watch.calls_out)
+        watch.calls_out |= reads.calls_out
 
     def _imports(self, owned: set[str]) -> tuple[set[str], dict[str, str]]:
         """Note the loaded modules' files. Gives their top-level names, and those of the user's."""
@@ -186,7 +190,7 @@ class InputLog:
             for name, package in self._packages.items()
             if package.modules & imported or watch.program_folders
         }
-        inputs.doubts = [*self._doubts]
+        inputs.doubts, inputs.calls_out = [*self._doubts], watch.calls_out
         return inputs
 
     def _note_borrowed_tests(self, file: str) -> None:
@@ -231,7 +235,7 @@ class InputLog:
         inputs, present = self.now(), self._packages
         files = {name: self._fingerprint(name) for name in earlier.files}
         versions = {name: present[name].version for name in earlier.versions if name in present}
-        inputs.add(Inputs(0, files, earlier.readers, earlier.modules, versions, earlier.doubts))
+        inputs.add(replace(earlier, files=files, versions=versions))
         return inputs
 
     def _fingerprint(self, name: str) -> str | None:

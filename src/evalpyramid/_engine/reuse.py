@@ -80,7 +80,20 @@ class Earlier:
     def _changes(self) -> Changes:
         today = self._today
         inputs = self.inputs or Inputs(datetime.fromisoformat(self.run.created).timestamp())
-        return today.inputs.changes(inputs, self.first_files or {}, today.declared_files)
+        changes = today.inputs.changes(inputs, self.first_files or {}, today.declared_files)
+        for name in self._edits_behind_a_service() if inputs.calls_out else ():
+            changes.readers.setdefault(name, [])
+        return changes
+
+    def _edits_behind_a_service(self) -> list[str]:
+        """What a service reads is not seen. New files are left out, being mostly output."""
+        today, before = self._today, self._last_files or {}
+        now = {name: (today.files or before).get(name, "") for name in before}
+        return [
+            name
+            for name in changed_files(before, now, [*today.ignored, "pyproject.toml"])
+            if not is_test_module(name) and not is_our_output(today.root / name)
+        ]
 
     def changed_for(self, then: TaskRecord, task: Task | None) -> list[str]:
         """What the stored trials of a task depended on, and is different today."""
@@ -118,7 +131,7 @@ class Earlier:
         """The project's files, once today's tasks are fitted to the run. A change to a file that
         nothing was seen to read sets no trial aside, so that file stays as the agent found it."""
         today, before = self._today, self._last_files
-        if today.files is None or before is None:
+        if today.files is None or before is None or (self.inputs and self.inputs.calls_out):
             return today.files
         seen = {*today.inputs.now().files, *(self.inputs.files if self.inputs else ())}
         seen |= {*today.task_files(self.records), "pyproject.toml"}

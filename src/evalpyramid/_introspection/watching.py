@@ -40,6 +40,7 @@ class Watch:
         self.listed: set[str] = set()
         self.program_folders: set[str] = set()  # where other processes may have read anything
         self.written: set[str] = set()
+        self.calls_out = False  # a trial has connected to something, which may read anything
         self._made: set[str] = set()  # files and folders that hold only what this process wrote
         _watches.append(self)
         _hook()
@@ -132,6 +133,11 @@ class Watch:
             self.program_folders |= new
             self.news += 1
 
+    def _call_out(self, *_: object) -> None:
+        if not self.calls_out and current_account.get():
+            self.calls_out = True
+            self.news += 1
+
     def _start_shell(self, command: Any) -> None:
         self._start("sh", ["sh", "-c", command], None, None)
 
@@ -146,6 +152,7 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.listdir": Watch._list,
     "os.scandir": Watch._list,
     "subprocess.Popen": Watch._start,
+    "socket.connect": Watch._call_out,
     "os.system": Watch._start_shell,
 }
 
