@@ -173,6 +173,48 @@ def test_wider_fixtures_are_set_up_once_unless_a_fork_cannot_use_them(project):
     assert "'database' again: it holds a connection" in result.text
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "yield; verify()",
+        "yield\n            assert not sent",
+        "request.addfinalizer(verify)",
+        "yield; sent and pytest.fail('sent')",
+    ],
+)
+def test_a_wider_fixture_that_asserts_at_its_end_sees_each_trial(project, ending):
+    suite = f"""
+        sent = []
+        def verify(): assert not sent
+
+        @pytest.fixture(scope="module", autouse=True)
+        def never_sends(request):
+            {ending}
+
+        @ep.task("x", agent=lambda message: sent.append(1) or "ok", trials=2, isolate=True)
+        def test_it(trial): assert trial.reply
+    """
+    write_suite(project, suite)
+    assert (project.pytest().code, outcomes(project)) == (1, (0, 2, 0, 0))
+
+
+def test_each_task_has_its_own_warning_filters(project):
+    suite = """
+        import warnings
+        task = ep.task("x", agent=lambda message: warnings.warn("old") or "ok", isolate=True)
+
+        @task
+        def test_lenient(trial): assert trial.reply
+
+        @pytest.mark.filterwarnings("error")
+        @task
+        def test_strict(trial): assert trial.reply
+    """
+    write_suite(project, suite)
+    project.pytest()
+    assert by_task(project) == {"test_lenient": (1, 1), "test_strict": (0, 1)}
+
+
 def test_a_thread_that_a_fork_would_lose_means_fresh_workers(project):
     write_suite(
         project,

@@ -44,6 +44,21 @@ def may_assert(function: object) -> bool:
     return any(bare(one.__code__).asserts for one in functions)
 
 
+def asserts_in_tear_down(fixture: object) -> bool:
+    """Whether it asserts after its `yield` or in a finalizer, or calls there what may."""
+    if not _may_hold_checks(function := as_written(fixture)):
+        return False
+    nodes = _nodes(function.__code__)
+    later = [node for node in nodes if _name(node) == "addfinalizer"]
+    if yields := [node.lineno for node in nodes if isinstance(node, ast.Yield)]:
+        later += [node for node in nodes if getattr(node, "lineno", 0) >= min(yields)]
+    if later:
+        later += [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    inside = [part for node in later for part in ast.walk(node)]
+    scope = function.__globals__ | enclosed(function)
+    return any(map(_asserts, inside)) or any(map(may_assert, _named(inside, scope)))
+
+
 def skipped_an_always_check(error: BaseException) -> bool:
     """Whether one comes after the line that raised, in any function that was under way."""
     for frame, line in traceback.walk_tb(error.__traceback__):

@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 
+from evalpyramid._introspection.checks import asserts_in_tear_down
 from evalpyramid._plugin import compat
 from evalpyramid._plugin.collection import PARAMETER
 
@@ -123,6 +124,8 @@ class Fixtures:
             used = [one.argname for one in found if one.argname in definition.argnames]
             if any(thread.is_alive() for thread in active.threads):
                 found[definition] = "it runs a thread"
+            elif asserts_in_tear_down(definition.func):
+                found[definition] = "its tear-down asserts"
             elif active.holds_connection or used:
                 found[definition] = f"it uses {used[0]!r}" if used else "it holds a connection"
         return found

@@ -44,7 +44,8 @@ def play_in_own_process(
         numpy.seed()  # as Python does for `random`, or every trial would draw the same
     stored = unpack_evidence(order.stored) if order.stored else None
     try:
-        played = player.play(item, Turn(task, order.number, stored, pay_for), is_last=True)
+        with compat.warning_filters(item):  # a fork has those of the item that began its batch
+            played = player.play(item, Turn(task, order.number, stored, pay_for), is_last=True)
     except KeyboardInterrupt:
         compat.tear_down(item.session)
         raise
