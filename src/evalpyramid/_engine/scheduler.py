@@ -21,6 +21,7 @@ from evalpyramid._grading.checklist import Checklist, DeferredCheck
 from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._grading.late_patches import watching_patches
+from evalpyramid._introspection.background import watching_work
 from evalpyramid._models.usage import price
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import CheckResult, Grade
@@ -198,7 +199,9 @@ class Scheduler:
 
     def _run_bodies(self) -> None:
         unchecked, self._unchecked = self._unchecked, []
-        with watching_patches:
+        if not unchecked:
+            return
+        with watching_patches, watching_work:
             for work, trial in unchecked:
                 assert work.task.body is not None
                 self.grade(work, trial, work.task.body(trial.number, trial.evidence))

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 from evalpyramid._errors import TrialError, Unknown, is_failure
 from evalpyramid._introspection.checks import bare
 from evalpyramid._introspection.functions import is_users
+from evalpyramid._introspection.patches import Hook, Hooks
 from evalpyramid._records.account import current_account
 
 # Those that do tests' work. They are remembered, since a pool may serve one body after another.
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_open: list["Background"] = []
 
 
 def in_a_tests_thread() -> bool:
@@ -39,7 +41,6 @@ class Background:
 
     def __init__(self) -> None:
         self._work: list[_Ended | asyncio.Task[Any] | None] = []  # None: it has been reported
-        self._patches: list[tuple[object, str, object, object]] = []
 
     @property
     def mark(self) -> int:
@@ -50,47 +51,12 @@ class Background:
         _threads.update(threading.enumerate() if midway else [threading.current_thread()])
         if midway and (loop := asyncio._get_running_loop()):
             self._work += asyncio.all_tasks(loop)
-        init, fail, report = threading.Thread.__init__, Future.set_exception, threading.excepthook
-
-        def make_thread(thread: threading.Thread, /, *args: Any, **kwargs: Any) -> None:
-            init(thread, *args, **kwargs)
-            # A foreign thread makes its own object when it is first asked for, and cannot ask here.
-            if not isinstance(thread, threading._DummyThread) and in_a_tests_thread():
-                _threads.add(thread)
-
-        def set_exception(future: Future[Any], exception: BaseException | None) -> None:
-            if exception is not None and in_a_tests_thread() and _is_a_checks(exception):
-                self._work.append(_Ended(exception, exception.__traceback__))
-            fail(future, exception)
-
-        def excepthook(ended: threading.ExceptHookArgs) -> None:
-            error = ended.exc_value
-            if error is not None and not isinstance(error, SystemExit) and in_a_tests_thread():
-                self._work.append(_Ended(error, error.__traceback__))
-            report(ended)
-
-        def create_task(loop: Any, /, *args: Any, **kwargs: Any) -> Any:
-            task = asyncio.BaseEventLoop.create_task(loop, *args, **kwargs)
-            if in_a_tests_thread():
-                self._work.append(task)
-            return task
-
-        # None of these is one that trials wrap, for they come and go while a body runs.
-        self._patch(threading.Thread, "__init__", make_thread)
-        self._patch(Future, "set_exception", set_exception)
-        self._patch(threading, "excepthook", excepthook)
-        self._patch(BaseSelectorEventLoop, "create_task", create_task)
-        self._patch(BaseProactorEventLoop, "create_task", create_task)
-
-    def _patch(self, owner: object, name: str, replacement: Callable[..., Any]) -> None:
-        self._patches.append((owner, name, vars(owner).get(name), replacement))
-        setattr(owner, name, replacement)
+        _open.append(self)
+        watching_work.hold()
 
     def close(self) -> None:
-        while self._patches:
-            owner, name, before, replacement = self._patches.pop()
-            if vars(owner).get(name) is replacement:
-                setattr(owner, name, before) if before else delattr(owner, name)
+        _open.remove(self)
+        watching_work.release()
 
     def take_lost(self, since: int = 0) -> BaseException | None:
         """The first error after that mark which was never raised again. It stands for them all."""
@@ -102,6 +68,58 @@ class Background:
                 if first is None and not is_in_the_evidence:
                     first = error
         return first
+
+
+def _note(work: _Ended | asyncio.Task[Any]) -> None:
+    for background in _open:
+        background._work.append(work)
+
+
+def _noting_threads(init: Callable[..., None]) -> Callable[..., None]:
+    def make_thread(thread: threading.Thread, /, *args: Any, **kwargs: Any) -> None:
+        init(thread, *args, **kwargs)
+        # A foreign thread makes its own object when it is first asked for, and cannot ask here.
+        if _open and not isinstance(thread, threading._DummyThread) and in_a_tests_thread():
+            _threads.add(thread)
+
+    return make_thread
+
+
+def _noting_failures(fail: Callable[..., None]) -> Callable[..., None]:
+    def set_exception(future: Future[Any], exception: BaseException | None) -> None:
+        if exception is not None and in_a_tests_thread() and _is_a_checks(exception):
+            _note(_Ended(exception, exception.__traceback__))
+        fail(future, exception)
+
+    return set_exception
+
+
+def _noting_crashes(report: Callable[..., object]) -> Callable[..., None]:
+    def excepthook(ended: threading.ExceptHookArgs) -> None:
+        error = ended.exc_value
+        if error is not None and not isinstance(error, SystemExit) and in_a_tests_thread():
+            _note(_Ended(error, error.__traceback__))
+        report(ended)
+
+    return excepthook
+
+
+def _create_task(loop: Any, /, *args: Any, **kwargs: Any) -> Any:
+    task = asyncio.BaseEventLoop.create_task(loop, *args, **kwargs)
+    if _open and in_a_tests_thread():
+        _note(task)
+    return task
+
+
+# None of these is one that trials wrap, for they come and go while a body runs.
+_HOOKS: list[Hook] = [
+    (threading.Thread, "__init__", _noting_threads),
+    (Future, "set_exception", _noting_failures),
+    (threading, "excepthook", _noting_crashes),
+    (BaseSelectorEventLoop, "create_task", lambda _: _create_task),
+    (BaseProactorEventLoop, "create_task", lambda _: _create_task),
+]
+watching_work = Hooks(lambda: _HOOKS)  # quicker if it is held round many bodies
 
 
 def _lost(work: "_Ended | asyncio.Task[Any] | None") -> BaseException | None:

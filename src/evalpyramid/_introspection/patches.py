@@ -20,8 +20,8 @@ from evalpyramid._introspection.functions import (
     with_nested,
 )
 
-# A class, the name of a method, and what makes its replacement from it.
-Hook: TypeAlias = tuple[type, str, Callable[[Any], Any]]
+# A class or a module, the name of a function in it, and what makes its replacement from it.
+Hook: TypeAlias = tuple[type | ModuleType, str, Callable[[Any], Any]]
 
 _PATCHERS = {"responses", "respx", "requests_mock", "freezegun", "time_machine", "moto", "vcr"}
 _PATCHING_METHODS = {"setattr", "setenv", "delenv", "setitem", "chdir", "putenv"}
@@ -34,7 +34,7 @@ class Hooks:
     def __init__(self, wanted: Callable[[], Iterable[Hook]]) -> None:
         self._wanted = wanted
         self._holders = 0
-        self._placed: dict[tuple[type, str], tuple[object, object]] = {}
+        self._placed: dict[tuple[object, str], tuple[object, object]] = {}
         self._lock = threading.RLock()
 
     def hold(self, *, look_again: bool = False) -> None:

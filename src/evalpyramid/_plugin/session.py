@@ -64,6 +64,8 @@ class Session(abc.ABC):
         return calling
 
     def _soft_failures(self) -> list[str]:
+        if not self._failed_subtests:
+            return compat.take_soft_failures()
         taken, self._failed_subtests = self._failed_subtests, []
         return taken + compat.take_soft_failures()
 
