@@ -65,7 +65,9 @@ def test_a_call_after_the_deadline_is_refused():
                 except MCPError as error:
                     outcomes.append(str(error))
 
-        asyncio.run(talk())
+        # The agent's own thread is interrupted at the deadline, and another goes on.
+        (thread := threading.Thread(target=asyncio.run, args=[talk()])).start()
+        thread.join()
 
     ep.run(list_over_mcp, "Warm up", env=Notes)
     assert failure(agent, env=notes, timeout=2).kind == "time-out"

@@ -198,10 +198,11 @@ def test_a_wider_fixture_that_asserts_at_its_end_sees_each_trial(project, ending
     assert (project.pytest().code, outcomes(project)) == (1, (0, 2, 0, 0))
 
 
-def test_each_task_has_its_own_warning_filters(project):
+@pytest.mark.parametrize("options", [(), ("--eval-isolate",)])
+def test_each_task_has_its_own_warning_filters(project, options):
     suite = """
         import warnings
-        task = ep.task("x", agent=lambda message: warnings.warn("old") or "ok", isolate=True)
+        task = ep.task("x", agent=lambda message: warnings.warn("old") or "ok")
 
         @task
         def test_lenient(trial): assert trial.reply
@@ -211,8 +212,46 @@ def test_each_task_has_its_own_warning_filters(project):
         def test_strict(trial): assert trial.reply
     """
     write_suite(project, suite)
-    project.pytest()
+    project.pytest(*options)
     assert by_task(project) == {"test_lenient": (1, 1), "test_strict": (0, 1)}
+
+
+def test_no_two_trials_draw_the_same_and_a_seeded_run_repeats(project, isolated):
+    suite = """
+        import random, numpy
+        DRAWS = random.Random(1).random, numpy.random.default_rng(1).random
+
+        @ep.task("x", agent=lambda message: [draw() for draw in DRAWS], trials=2)
+        def test_it(trial): assert trial.reply
+    """
+    write_suite(project, suite)
+    runs = [(isolated(), [line["reply"] for line in project.export()])[1] for _ in range(2)]
+    assert len({number for reply in runs[0] for number in reply}) == 4
+    assert runs[0] == runs[1]
+
+
+def test_a_server_that_an_earlier_test_has_cached_is_not_inherited(project):
+    suite = """
+        import functools, queue
+
+        @pytest.fixture(scope="session")
+        def server():
+            global ADDRESS
+            ADDRESS = queue.Queue()
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+            return ADDRESS
+
+        @functools.cache
+        def client(): return ADDRESS
+
+        def test_settings(server): assert client() is server
+
+        @ep.task("x", agent=lambda message: client().put("delete") or "ok", isolate=True)
+        def test_never_deletes(trial, server): assert server.empty()
+    """
+    write_suite(project, suite)
+    assert "the fixture 'server', which is in use" in project.pytest().text
+    assert by_task(project) == {"test_never_deletes": (0, 1)}
 
 
 def test_a_thread_that_a_fork_would_lose_means_fresh_workers(project):

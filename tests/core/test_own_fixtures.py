@@ -177,3 +177,56 @@ def test_the_summary_says_how_to_run_such_trials_together(project):
     result = project.pytest("--eval-trials", "3", "--eval-max-trials", "2")
     assert outcomes(project) == (2, 0, 0, 1)
     assert "one at a time because of the fixture 'judge_address'. --eval-isolate" in result.text
+
+
+def test_what_the_agent_prints_reaches_capsys(project, run):
+    suite = """
+        @ep.task("4111", agent=lambda message: print(message) or "ok", trials=2)
+        def test_it(trial, capsys): assert "4111" not in capsys.readouterr().out
+    """
+    write_suite(project, suite)
+    assert (run().code, outcomes(project)) == (1, (0, 2, 0, 0))
+
+
+def test_the_agent_shares_the_loop_of_async_fixtures(project, run):
+    suite = """
+        import pytest_asyncio
+
+        @pytest_asyncio.fixture
+        async def answer():
+            global ANSWER
+            ANSWER = asyncio.create_task(asyncio.sleep(0.05, "served"))
+
+        async def waits(message): return await ANSWER
+
+        @ep.task("x", agent=waits, trials=2, timeout=20)
+        def test_it(trial, answer): assert trial.reply == "served"
+    """
+    write_suite(project, suite)
+    assert (run("-p", "pytest_asyncio.plugin").code, outcomes(project)) == (0, (2, 0, 0, 0))
+
+
+def test_a_fixture_may_expect_a_failure_or_fail_a_marked_test_as_it_ends(project, run):
+    suite = """
+        @pytest.fixture
+        def known(): pytest.xfail("known")
+
+        @pytest.fixture
+        def guard():
+            yield
+            assert not "a forbidden call"
+
+        @ep.task("x", agent=echo)
+        def test_fine(trial): assert trial.reply
+
+        @ep.task("x", agent=echo, trials=2)
+        def test_known(trial, known): assert trial.reply
+
+        @pytest.mark.agent_eval
+        def test_guarded(guard): assert ep.run(echo, "x").reply
+    """
+    write_suite(project, suite)
+    assert run("-k", "not guarded").code == 0
+    result = run("-k", "guarded")
+    assert (result.code, outcomes(project)) == (1, (0, 1, 0, 0))
+    assert "a forbidden call" in result.text

@@ -14,8 +14,12 @@ class Trouble:
 
     when: Literal["setup", "call", "teardown"]
     text: str
-    is_skip: bool = False
+    kind: Literal["failure", "skip", "xfail"] = "failure"
     error: BaseException | None = None  # only in the process where it was raised
+
+    @property
+    def fails_its_trial(self) -> bool:
+        return self.when == "teardown" and self.kind != "skip"
 
 
 @dataclass

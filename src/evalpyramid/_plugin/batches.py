@@ -4,7 +4,6 @@ pytest's items stay serial. The first task's item starts every later task that c
 """
 
 import itertools
-import sys
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,6 @@ from evalpyramid._engine.run import Run
 from evalpyramid._grading.checklist import Checklist, SoftFailures
 from evalpyramid._plugin import compat
 from evalpyramid._plugin.collection import Collection, Place, will_skip
-from evalpyramid._plugin.fixtures import Fixtures
 from evalpyramid._plugin.player import Player, Turn
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._tasks.task import Task
@@ -32,7 +30,7 @@ class Batches:
     def __init__(
         self, run: Run, collection: Collection, player: Player, soft_failures: SoftFailures
     ) -> None:
-        self.fixtures = Fixtures(run.settings.ignore_fixtures)
+        self.fixtures = player.fixtures
         self._run = run
         self._collection = collection
         self._player = player
@@ -52,7 +50,8 @@ class Batches:
             if isolate and run.invocation.debugs:
                 run.note("Trials were not isolated, since a debugger needs them in its process.")
             elif isolate and not compat.is_unittest(item):
-                task.world, self.fixtures.will_fork = "isolated", True
+                task.world = "isolated"
+                self.fixtures.isolated.add(item)
             if task.job and task.world != "isolated" and (cause := self._needs_own_world(item)):
                 task.world = "own"
                 one_by_one.setdefault(cause, set()).add(task.record.id)
@@ -104,7 +103,7 @@ class Batches:
             turn = Turn(task, work.number, run.start(()).stored_evidence(work), run.pay_for)
             turn.on_checked = lambda played, work=work: run.hand_in(work, played)  # type: ignore[misc]
             for trouble in self._player.play(item, turn).troubles:
-                if trouble.when == "teardown" and not trouble.is_skip:
+                if trouble.fails_its_trial:
                     run.fail_trial(task, work.number, trouble.text)
             run.played(work, turn.played)
 
@@ -153,6 +152,8 @@ class Batches:
                 obstacles.append("fixtures or decorators of their own")
             elif world != place.task.world:
                 obstacles.append("isolating only some of them")
+            elif not afresh and _warning_filters(item) != _warning_filters(first):
+                obstacles.append("a filterwarnings mark")
             elif obstacle := None if afresh else self._obstacle(item, place.task, intruders):
                 obstacles.append(obstacle)
             else:
@@ -179,7 +180,7 @@ class Batches:
 
     def _target(self, batch: dict[pytest.Function, Place], why_no_fork: str | None) -> "Target":
         """What a trial's process does. Any item of an ordinary test serves for all its trials."""
-        from evalpyramid._plugin.processes import FreshWorker, play_in_own_process
+        from evalpyramid._plugin.processes import FreshWorker, Inherited, play_in_own_process
 
         run, invocation = self._run, self._run.invocation
         items = {place.task.record.id: item for item, place in batch.items()}
@@ -194,11 +195,15 @@ class Batches:
         compat.prepare_to_fork(items.values())
         for place in batch.values():
             Checklist(place.task.test)  # its source is then read once, and not by each process
-        modules = set(sys.modules)
+        inherited = Inherited(renewed)
 
         def play(order: Any, channel: Any) -> None:
             item = items[order.task]
-            self.fixtures.will_fork, task = False, batch[item].task
-            play_in_own_process(self._player, item, task, order, channel, modules, renewed)
+            self.fixtures.isolated = set()  # this process forks no other
+            play_in_own_process(self._player, item, batch[item].task, order, channel, inherited)
 
         return play
+
+
+def _warning_filters(item: pytest.Item) -> list[object]:
+    return [mark.args for mark in item.iter_markers("filterwarnings")]

@@ -135,12 +135,6 @@ def prepare_to_fork(items: Iterable[pytest.Function]) -> None:
             item.config._tmp_path_factory.getbasetemp()  # type: ignore[attr-defined]
 
 
-def warning_filters(item: pytest.Item) -> contextlib.AbstractContextManager[None]:
-    from _pytest.warnings import catch_warnings_for_item
-
-    return catch_warnings_for_item(item.config, item.ihook, "runtest", item)
-
-
 def leave_parent(item: pytest.Function, renewed: Collection[Any]) -> None:
     """In a trial's process: report to no one, and tear down only what is set up from now on."""
     config: Any = item.config

@@ -1,5 +1,6 @@
 """What a test needs of pytest's fixtures, which are set up, and whether a fork may inherit them."""
 
+import asyncio
 import contextlib
 import inspect
 import os
@@ -9,7 +10,7 @@ import sys
 import threading
 from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
@@ -31,6 +32,7 @@ class _Active:
     parameter: object
     threads: Collection[threading.Thread] = ()  # that its set-up started
     holds_connection: bool = False
+    was_used: bool = False  # by a test in this process, which may have left it in some cache
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Fixtures:
     """A plugin of its own, which watches fixtures come and go."""
 
     def __init__(self, ignored: Collection[str]) -> None:
-        self.will_fork = False
+        self.isolated: set[pytest.Item] = set()
         self._ignored = ignored
         self._active: dict[Any, _Active] = {}
         self._needs: dict[tuple[object, str], _Needs] = {}
@@ -56,7 +58,7 @@ class Fixtures:
     def pytest_fixture_setup(
         self, fixturedef: Any, request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
-        inherited = self.will_fork and not isinstance(request.node, pytest.Item)
+        inherited = self.isolated and not isinstance(request.node, pytest.Item)
         before = (set(threading.enumerate()), _connections()) if inherited else None
         value = yield
         active = _Active(value, request.node, getattr(request, "param", _NO_PARAMETER))
@@ -68,6 +70,21 @@ class Fixtures:
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         self._active.pop(fixturedef, None)
+
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        if self.isolated and item not in self.isolated:
+            for active in self._active.values():
+                active.was_used = True
+
+    def event_loop(self) -> asyncio.AbstractEventLoop | None:
+        """The one that pytest-asyncio has set up last."""
+        for active in reversed(self._active.values()):
+            if type(active.value) is asyncio.Runner:
+                return active.value.get_loop()
+            if issubclass(type(active.value), asyncio.AbstractEventLoop):
+                loop = cast(asyncio.AbstractEventLoop, active.value)
+                return None if loop.is_running() else loop
+        return None
 
     def own(self, item: pytest.Function) -> list[str]:
         return self._needs_of(item).own
@@ -133,6 +150,11 @@ class Fixtures:
     def why_no_fork(self) -> str | None:
         if not hasattr(os, "fork") or sys.platform == "darwin":
             return "this system cannot fork safely"
+        for definition in self.not_inheritable():
+            if self._active[definition].was_used:
+                return (
+                    f"a fork cannot take over the fixture {definition.argname!r}, which is in use"
+                )
         accounted = {thread for active in self._active.values() for thread in active.threads}
         for thread in _users_threads():
             if thread not in accounted:

@@ -1,5 +1,6 @@
 """Playing one trial as a test of its own: set-up, agent, body and tear-down, with no report."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, cast
@@ -12,12 +13,15 @@ from evalpyramid._engine.run import Run
 from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._plugin import Listener, compat
 from evalpyramid._plugin.collection import names_ep_run
+from evalpyramid._plugin.fixtures import Fixtures
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK
 from evalpyramid._running import logs
 from evalpyramid._running.job import Job
-from evalpyramid._running.runner import run_here
+from evalpyramid._running.runner import run_here, run_one
 from evalpyramid._tasks.task import Task, trial_seed
+
+_CAPTURES = {"capsys", "capsysbinary", "capfd", "capfdbinary", "capteesys"}
 
 
 @dataclass
@@ -46,6 +50,7 @@ class Player:
         self._listener = listener
         self.turn: Turn | None = None
         self.run = run
+        self.fixtures = Fixtures(run.settings.ignore_fixtures)
         self._soft_failures = soft_failures
 
     def play(self, item: pytest.Function, turn: Turn, *, is_last: bool = False) -> Played:
@@ -74,11 +79,13 @@ class Player:
         return turn.played
 
     def run_task(self, turn: Turn, arguments: Mapping[str, Any]) -> None:
+        is_captured = not _CAPTURES.isdisjoint(getattr(self._listener.item, "fixturenames", ()))
+
         def run_agent(job: Job) -> Evidence:
             if turn.stored is None:
                 seed = trial_seed(self.run.settings.seed, turn.task.record.id, turn.number)
-                with logs.captured(echo=self.run.invocation.shows_output):
-                    turn.stored = turn.pay_for(run_here(job, seed))
+                with logs.captured(echo=self.run.invocation.shows_output or is_captured):
+                    turn.stored = turn.pay_for(self._run_agent(job, seed))
             turn.played.evidence = turn.stored
             return turn.stored
 
@@ -87,11 +94,24 @@ class Player:
                 turn.number, arguments, self._soft_failures, run_agent
             )
 
+    def _run_agent(self, job: Job, seed: int) -> Evidence:
+        """What async fixtures have made works only while their event loop runs."""
+        if (loop := self.fixtures.event_loop()) is None:
+            return run_here(job, seed)
+        trial = run_one(job, seed, loop)
+        try:
+            return loop.run_until_complete(asyncio.wrap_future(trial, loop=loop))
+        finally:
+            trial.cancel()
+
     def phase_ended(self, turn: Turn, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         error, played, inline = compat.error_of(item, call), turn.played, turn.inline
         when = cast("Literal['setup', 'call', 'teardown']", call.when)
         if error is not None:
-            played.troubles.append(Trouble(when, str(error), compat.is_skip(error), error))
+            trouble = Trouble(when, str(error), error=error)
+            if compat.is_skip(error) or isinstance(error, pytest.xfail.Exception):
+                trouble.kind = "skip" if compat.is_skip(error) else "xfail"
+            played.troubles.append(trouble)
         if when == "teardown" or (when == "setup" and error is None):
             return
         if inline and (inline.parts or (when == "call" and not compat.is_skip(error))):

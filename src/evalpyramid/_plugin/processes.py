@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Collection, Generator, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,9 +15,19 @@ from evalpyramid._plugin import compat, exits
 from evalpyramid._plugin.player import PLAY, Player, Turn
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import PYTEST_CHECK, CheckResult
+from evalpyramid._running.generators import random_generators, reseed
 from evalpyramid._running.handover import keep_journal, unpack_evidence
 from evalpyramid._running.supervisor import Channel
 from evalpyramid._tasks.task import Task
+
+
+@dataclass
+class Inherited:
+    """What a trial's process starts with. Worked out once, since it touches most of the memory."""
+
+    renewed: Collection[Any] = ()  # the wider fixtures that it must set up again
+    modules: Set[str] = field(default_factory=lambda: set(sys.modules))
+    generators: Collection[Any] = field(default_factory=random_generators)
 
 
 def play_in_own_process(
@@ -26,10 +36,8 @@ def play_in_own_process(
     task: Task,
     order: Order,
     channel: Channel,
-    modules: Set[str],
-    renewed: Collection[Any] = (),
+    inherited: Inherited,
 ) -> None:
-    """`modules` are known to pytest's process. It must set up the `renewed` fixtures again."""
     run = player.run
 
     def pay_for(evidence: Evidence) -> Evidence:
@@ -37,22 +45,20 @@ def play_in_own_process(
 
     exits.uninstall()
     run.today.inputs.watch_anew()
-    compat.leave_parent(item, renewed)
+    compat.leave_parent(item, inherited.renewed)
     keep_journal(channel.send, channel.allow, order.seconds)
     channel.allow(order.seconds)
-    if numpy := sys.modules.get("numpy.random"):
-        numpy.seed()  # as Python does for `random`, or every trial would draw the same
+    reseed(inherited.generators, f"{order.task} {order.number}")
     stored = unpack_evidence(order.stored) if order.stored else None
     try:
-        with compat.warning_filters(item):  # a fork has those of the item that began its batch
-            played = player.play(item, Turn(task, order.number, stored, pay_for), is_last=True)
+        played = player.play(item, Turn(task, order.number, stored, pay_for), is_last=True)
     except KeyboardInterrupt:
         compat.tear_down(item.session)
         raise
     for trouble in played.troubles:
-        if trouble.when == "teardown" and not trouble.is_skip:
-            played.checklist.add(CheckResult(PYTEST_CHECK, "fail", message=trouble.text))
-    played.reads = run.today.inputs.reads(modules)
+        if trouble.fails_its_trial:
+            played.checklist.results.append(CheckResult(PYTEST_CHECK, "fail", message=trouble.text))
+    played.reads = run.today.inputs.reads(inherited.modules)
     sys.stdout.flush()
     send_back(played, channel)
 
@@ -93,7 +99,7 @@ class _Worker:
         session.config.stash[PLAY] = self._play
 
     def _play(self, player: Player, item: pytest.Function, task: Task) -> NoReturn:
-        play_in_own_process(player, item, task, self._order, self._channel, set(sys.modules))
+        play_in_own_process(player, item, task, self._order, self._channel, Inherited())
         os._exit(0)
 
     @pytest.hookimpl(tryfirst=True)

@@ -88,9 +88,10 @@ class OwnWorlds:
         troubles = [trouble for trouble in self._troubles if trouble.when == when]
         if not troubles or self._player.turn:
             return None
-        trouble = min(troubles, key=lambda one: one.is_skip)
-        if trouble.is_skip:
-            return trouble.error or pytest.skip.Exception(trouble.text)
+        trouble = min(troubles, key=lambda one: one.kind != "failure")
+        if trouble.kind != "failure":
+            ending = pytest.skip.Exception if trouble.kind == "skip" else pytest.xfail.Exception
+            return trouble.error or ending(trouble.text)
         return trouble.error or verdicts.Failed(trouble.text, False)
 
     @pytest.hookimpl(trylast=True)
