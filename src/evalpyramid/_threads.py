@@ -108,6 +108,9 @@ class _SharedLoop:
                 ).start()
             return self._loop
 
+    def owns(self, loop: asyncio.AbstractEventLoop) -> bool:
+        return loop is self._loop
+
     def _keep_running(self, loop: asyncio.AbstractEventLoop) -> None:
         asyncio.set_event_loop(loop)
         while not loop.is_closed():

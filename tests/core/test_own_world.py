@@ -2,7 +2,7 @@
 
 import pytest
 from support.agents import Notes, failure
-from support.suites import by_task, write_suite
+from support.suites import by_task, outcomes, write_suite
 
 import evalpyramid as ep
 
@@ -68,6 +68,58 @@ def test_reset(trial): assert trial.state == 1
     project.pytest("--eval-concurrency=1")
     passed = {name: passed for name, (passed, _) in by_task(project).items()}
     assert passed == {"test_two_runs": 1, "test_repeated": 1, "test_reset": 3}
+
+
+def test_a_marked_test_may_not_hand_one_environment_to_its_trials(project):
+    tests = """
+wide = pytest.fixture(lambda: Shop(), scope="module", name="wide")
+other = pytest.fixture(lambda: Shop(), scope="module", name="other")
+fresh = pytest.fixture(lambda: Shop(), name="fresh")
+def refunds(shop): return len(ep.run(good, "x", env=shop).state.refunds)
+thrice = pytest.mark.agent_eval(trials=3)
+@thrice
+def test_shared(wide): assert refunds(wide)
+@thrice
+def test_only_read(wide): assert ep.run(echo, "x", env=wide).reply
+@thrice
+def test_fresh(fresh): assert [refunds(fresh), refunds(fresh)] == [1, 2]
+@thrice
+def test_reset(other):
+    other.refunds.clear()
+    assert [refunds(other), refunds(other)] == [1, 2]
+def test_one(wide): assert refunds(wide) == 2
+def test_two(wide): assert refunds(wide) == 3
+"""
+    write_suite(project, tests)
+    result = project.pytest()
+    passed = {name[5:]: passed for name, (passed, _) in by_task(project).items()}
+    assert passed == {"shared": 1, "only_read": 3, "fresh": 3, "reset": 3, "one": 1, "two": 1}
+    assert "The environment Shop is one object for several trials" in result.text
+
+
+@pytest.mark.parametrize("options", [[], ["--eval-isolate"]])
+def test_a_failure_in_a_tear_down_outlasts_a_regrade(project, options):
+    tests = """
+SEEN = []
+@pytest.fixture(autouse=True)
+def unseen():
+    SEEN.clear()
+    yield
+    assert not SEEN
+def agent(message): SEEN.append(message); return "ok"
+@ep.task("x", agent=agent, trials=2)
+def test_task(trial): assert trial.reply == "ok"
+@pytest.mark.agent_eval(trials=2)
+def test_marked(): assert ep.run(agent, "x").reply == "ok"
+@ep.task("x", agent=agent, trials=2)
+def test_loosened(trial): assert trial.reply == "no"
+"""
+    write_suite(project, tests)
+    project.pytest(*options)
+    write_suite(project, tests.replace('"no"', '"ok"'))
+    for _ in range(2):
+        project.pytest("--eval-regrade", "latest")
+        assert outcomes(project) == (0, 6, 0, 0)
 
 
 PATCHING = """

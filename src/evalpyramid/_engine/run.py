@@ -18,6 +18,7 @@ from evalpyramid._engine.played import Played, Trouble
 from evalpyramid._engine.project import git_state
 from evalpyramid._engine.reuse import Today
 from evalpyramid._engine.scheduler import Scheduler
+from evalpyramid._environment.log import late_calls
 from evalpyramid._errors import Error, NoStore, StopRun
 from evalpyramid._gate.comparison import must_show_margin
 from evalpyramid._gate.lookup import load_baseline
@@ -404,11 +405,14 @@ class Run:
         trial = self.open_store().trials.find(self.id, task.record.id, number)
         return trial.grade if trial else None
 
-    def fail_trial(self, task: Task, number: int, why: str) -> None:
+    def fail_trial(self, task: Task, number: int, why: str, *, in_tear_down: bool = True) -> None:
         """pytest failed the test of a trial after it was graded, as a fixture's tear-down can."""
         store = self.open_store()
         trial = store.trials.find(self.id, task.record.id, number)
-        if trial and trial.grade and trial.grade.outcome in ("passed", "pending"):
+        if not trial or not trial.grade or trial.evidence.failure:
+            return
+        # A tear-down's failure is kept beside any other, which a re-grade might lift.
+        if in_tear_down or trial.grade.outcome in ("passed", "pending"):
             checks = [*trial.grade.checks, CheckResult(PYTEST_CHECK, "fail", message=why)]
             store.grades.add_all(
                 store.runs.grading(self.id).number, {trial.id: decide_outcome(checks)}
@@ -458,8 +462,9 @@ class Run:
                 self._scheduler.close()
                 self.storing(last=True)
         finally:
-            while watchdog.warnings:
-                self.note(watchdog.warnings.popleft())
+            for notes in (watchdog.warnings, late_calls):
+                while notes:
+                    self.note(notes.popleft())
             with self._amending() as grading:
                 grading.notes = list(dict.fromkeys([*grading.notes, *self._notes]))
                 grading.skips += [s for s in (*self.untried, *self.unmet) if s not in grading.skips]

@@ -24,7 +24,7 @@ from evalpyramid._grading.late_patches import watching_patches
 from evalpyramid._introspection.background import watching_work
 from evalpyramid._models.usage import price
 from evalpyramid._records.evidence import Evidence
-from evalpyramid._records.grades import CheckResult, Grade
+from evalpyramid._records.grades import PYTEST_CHECK, CheckResult, Grade
 from evalpyramid._records.runs import TrialRecord
 from evalpyramid._running.attempt import set_up_seconds
 from evalpyramid._running.runner import LocalRunner, Runner
@@ -222,12 +222,21 @@ class Scheduler:
             judge_failed=settings.judge_failed,
             allow_secrets_in=settings.allow_secrets_in,
         )
+        if (kept := self._failed_in_pytest(work)) and all(r.name != PYTEST_CHECK for r in results):
+            results += kept
         checked = _Checked(work, trial, results, len(judged))
         for check in judged:
             self._unasked.append((checked, len(results), check))
             results.append(check.unasked("unknown"))
         if not judged:
             self._concluded.append(checked)
+
+    def _failed_in_pytest(self, work: Work) -> list[CheckResult]:
+        """What its fixtures made of the agent's run, which they cannot see again without it."""
+        source = work.task.source
+        stored = work.stored or (work.borrowed if source and source.reused else None)
+        first = self._store.grades.first(stored) if stored else None
+        return [check for check in first.checks if check.name == PYTEST_CHECK] if first else []
 
     def admit_trial(self) -> bool:
         if self.stopped or self.trials_left == 0 or not self._budget.admit(self._budget.trials):

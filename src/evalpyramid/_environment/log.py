@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -19,6 +20,8 @@ from evalpyramid._records.values import Json, encode_or_missing, is_missing, mis
 _CATCHABLE_REFUSALS = 100
 _HANG_POLL_SECONDS = 0.02
 _NO_ENVIRONMENT = StateReader(None)
+# For the summary: calls that no check saw, by trials that may have passed.
+late_calls: deque[str] = deque(maxlen=10)
 
 
 class Refused(Error):
@@ -45,6 +48,7 @@ class ToolLog:
         self.deadline = float("inf")  # on the clock of `time.perf_counter`
         self.failure: Failure | None = None  # ends the trial, even if the agent catches it
         self.sealed = False
+        self.ended_well = False
         self._account = account
         self._faults = faults
         self._max_calls = max_calls
@@ -123,6 +127,8 @@ class ToolLog:
                 message = f"It went past the limit of {self._max_calls:,} tool calls. {advice}"
                 self.fail(Failure("agent", "call limit", message))
             if self.has_ended:
+                if self.ended_well:
+                    self._note_late(name)
                 self._refuse()
             self._ticks += 1
             account = self._account
@@ -187,6 +193,14 @@ class ToolLog:
             if not self.sealed:
                 self.failure = failure
                 self.sealed = True
+
+    def _note_late(self, name: str) -> None:
+        note = (
+            f"The agent {self._account.agent} called {name} after its trial had ended. The call "
+            "was refused, and no check saw it. Have the agent wait for the work that it starts."
+        )
+        if note not in late_calls:
+            late_calls.append(note)
 
     def _refuse(self) -> NoReturn:
         self._refusals += 1

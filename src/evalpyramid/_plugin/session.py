@@ -302,7 +302,8 @@ class RunSession(Session):
         if place and counts and place.task.is_ordinary and failed and call.when != "setup":
             if not report.failed:
                 self.run.expect_failure(place.task)
-            self.run.fail_trial(place.task, place.number, compat.cause_of(report))
+            cause, in_tear_down = compat.cause_of(report), call.when == "teardown"
+            self.run.fail_trial(place.task, place.number, cause, in_tear_down=in_tear_down)
         if call.when == "teardown":
             self._end_item()
         return report

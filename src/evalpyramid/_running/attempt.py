@@ -6,6 +6,7 @@ import inspect
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,7 @@ from evalpyramid._running.forks import watch_forks
 from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Abandoned, Lane, ThreadLane
 from evalpyramid._running.live import LiveTrial, Resources, current_trial
-from evalpyramid._running.ownership import carrying
+from evalpyramid._running.ownership import carrying, wait_for_started
 from evalpyramid._running.serving import serve
 from evalpyramid._running.sharing import Holdings, may_share
 from evalpyramid._threads import pool
@@ -55,6 +56,7 @@ class Attempt:
         self._holdings: Holdings | None = None
         self._evidence = Evidence(leaks=[])
         self._phase = "set-up"
+        self._replied: float | None = None  # the agent's seconds, if the trial goes on after them
         self._lock = threading.Lock()
 
     def start(self, lane: Lane) -> None:
@@ -95,6 +97,8 @@ class Attempt:
             provided = await self._set_up(lane)
             if self._start_clock():
                 await self._dialogue.run(self.job.script, provided, lane)
+                if (live := self._dialogue.live) and live.started:
+                    await self._wait_for_late_work(live, lane)
         except BaseException as error:
             failure = None if self._phase == "tear-down" else blame(error, self._acting)
         finally:
@@ -112,8 +116,10 @@ class Attempt:
         if self.job.env_patches:
             await self._wait_for_patches(lane)
         environment = await _build_environment(self.job, self._resources, lane)
-        if environment is not None and may_share(environment):
-            self._holdings = Holdings(environment, self.job.series)
+        job = self.job
+        may_be_used = not (environment is None or job.must_be_fresh or _is_plain_class(job.env))
+        if may_be_used or (environment is not None and may_share(environment)):
+            self._holdings = Holdings(environment, job.series, itself=may_be_used)
             if shared := self._holdings.failure:
                 raise TrialError(shared.message, who=shared.who, kind=shared.kind)
         defined = tools_of(environment)
@@ -139,7 +145,18 @@ class Attempt:
             provided |= dict.fromkeys(agent.addresses)
             if wanted := agent.addresses_to_serve(has_tools=bool(defined)):
                 provided |= await lane.block(serve, live, wanted)
+        if self._evidence.tools:
+            live.started = deque()
         return provided
+
+    async def _wait_for_late_work(self, live: LiveTrial, lane: Lane) -> None:
+        with self._lock:
+            if self._log.has_ended or self._phase != "agent":
+                return
+            self._replied = self._dialogue.agent_seconds()
+            # It replied in time. The log's own deadline still ends the wait.
+            self.deadline += _LEAST_SET_UP_SECONDS
+        await lane.block(wait_for_started, live)
 
     async def _wait_for_patches(self, lane: Lane) -> None:
         """Patches that overlap undo one another. A `LocalRunner` starts none that would."""
@@ -185,15 +202,19 @@ class Attempt:
             if self._phase == "tear-down":
                 return False
             evidence, account = self._evidence, self._account
-            evidence.seconds = self._dialogue.agent_seconds() if self._phase == "agent" else None
+            if self._phase == "agent":
+                evidence.seconds = self._replied or self._dialogue.agent_seconds()
             self._phase = "tear-down"
             self.deadline = time.perf_counter() + set_up_seconds(self.job.timeout)
+        self._log.ended_well = failure is None
         evidence.calls = self._log.seal()
+        if live := self._dialogue.live:
+            live.started = None
         if self._holdings:
             failure = self._holdings.close() or failure
         self._dialogue.collect_spans()
         account.close()
-        if (live := self._dialogue.live) and not live.handed_tools and evidence.seconds is not None:
+        if live and not live.handed_tools and evidence.seconds is not None:
             # That a tool out of its reach was never called would say nothing of the agent.
             in_reach = {name for name, _ in live.stand_ins.values()}
             in_reach |= {call.name for call in evidence.calls}

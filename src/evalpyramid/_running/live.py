@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
@@ -99,6 +100,8 @@ class LiveTrial:
     redirects: set[object] = field(default_factory=set)  # those stand-ins that are its tools
     spans: list[Any] = field(default_factory=list)  # begun in this turn
     handed_tools: bool = False  # the agent has a way to every tool of the environment
+    # For each thread, job and task that the agent started, whether it has ended. None: not wanted.
+    started: deque[Callable[[], bool]] | None = None
 
 
 # Set from the end of set-up to the start of tear-down.

@@ -9,6 +9,7 @@ import inspect
 import queue
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +21,7 @@ from evalpyramid._introspection.functions import bound_into, is_ours, is_users, 
 from evalpyramid._introspection.patches import Hook, Hooks, is_users_class
 from evalpyramid._records.account import current_account
 from evalpyramid._running.live import LiveTrial, current_trial
-from evalpyramid._threads import DaemonPool
+from evalpyramid._threads import DaemonPool, service_loop
 
 Function = Callable[..., Any]
 
@@ -35,6 +36,27 @@ _CARRIED: tuple[contextvars.ContextVar[Any], ...] = (
 )
 _NOBODYS = (None, None, (), False)
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
+# Their threads outlast the jobs, which are waited for instead.
+_IDLE_WORKERS = ("anyio.", "concurrent.futures.")
+_LATE_WORK_SECONDS = 1.0
+_POLL_SECONDS = 0.002
+
+
+def _note_started(has_ended: Callable[[], bool]) -> None:
+    if (live := current_trial.get()) and (started := live.started) is not None:
+        started.append(has_ended)
+
+
+def wait_for_started(live: LiveTrial) -> None:
+    """Give what the agent left at work, and what that starts, a moment to make its calls."""
+    give_up, pause = time.perf_counter() + _LATE_WORK_SECONDS, threading.Event()
+    started, polls = live.started, _LATE_WORK_SECONDS / _POLL_SECONDS  # a test may stop the clock
+    while started and polls > 0 and time.perf_counter() < give_up and not live.log.has_ended:
+        if started[0]():
+            started.popleft()
+        else:
+            polls -= 1
+            pause.wait(_POLL_SECONDS)
 
 
 def _owner() -> tuple[Any, ...]:
@@ -80,21 +102,41 @@ def _starting(start: Function) -> Function:
                 vars(thread).update(run=own) if own else vars(thread).pop("run", None)
 
         vars(thread)["run"] = run_once
-        return start(thread)
+        start(thread)
+        if not type(thread).__module__.startswith(_IDLE_WORKERS):
+            _note_started(lambda: not thread.is_alive())
+        return None
 
     return start_for_trial
 
 
 @functools.lru_cache(maxsize=32)
 def _handing_over(method: Function) -> Function:
-    """For a method whose first argument is a function that another thread will call."""
+    """For `submit`, whose first argument is a function that another thread will call."""
 
     def hand_over(self: object, /, *args: Any, **kwargs: Any) -> Any:
         if args and current_account.get():
             args = (_carried(args[0]), *args[1:])
-        return method(self, *args, **kwargs)
+        future = method(self, *args, **kwargs)
+        if not is_ours(sys._getframe(1).f_code.co_filename):
+            _note_started(future.done)
+        return future
 
     return hand_over
+
+
+@functools.lru_cache(maxsize=4)
+def _calling_back(add_done_callback: Function) -> Function:
+    def add(future: object, fn: Function) -> Any:
+        # asyncio's own only wake a task, which is waited for itself.
+        if current_trial.get() is None or getattr(fn, "__module__", None) == "asyncio.futures":
+            return add_done_callback(future, _carried(fn))
+        called = threading.Event()
+        _note_started(called.is_set)
+        add_done_callback(future, _carried(fn))
+        return add_done_callback(future, lambda _: called.set())
+
+    return add
 
 
 @functools.lru_cache(maxsize=32)
@@ -106,20 +148,28 @@ def _handing_over_all(method: Function) -> Function:
         is_called = name in ("func", "callback", "error_callback") and value is not None
         return _carried(value) if is_called else value
 
-    def hand_over(self: object, /, *args: Any, **kwargs: Any) -> Any:
+    def hand_over(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         named = dict(enumerate(names))
         given = [carry(named.get(place), value) for place, value in enumerate(args)]
-        return method(self, *given, **{name: carry(name, v) for name, v in kwargs.items()})
+        result = method(self, *given, **{name: carry(name, v) for name, v in kwargs.items()})
+        _note_started(lambda: getattr(result, "_job", None) not in self._cache)
+        return result
 
     return hand_over
 
 
 @functools.lru_cache(maxsize=4)
 def _creating(create_task: Function) -> Function:
-    def create(loop: object, /, *args: Any, **kwargs: Any) -> Any:
-        if not ((live := current_trial.get()) and may_serve_others(live)):
+    def create(loop: asyncio.AbstractEventLoop, /, *args: Any, **kwargs: Any) -> Any:
+        if (live := current_trial.get()) is None:
             return create_task(loop, *args, **kwargs)
-        return _run_as(_owner(), create_task, loop, *args, **kwargs)
+        if may_serve_others(live):
+            task = _run_as(_owner(), create_task, loop, *args, **kwargs)
+        else:
+            task = create_task(loop, *args, **kwargs)
+        if not service_loop.owns(loop):
+            _note_started(lambda: task.done() or loop.is_closed())
+        return task
 
     return create
 
@@ -128,7 +178,7 @@ def _wanted() -> Iterable[Hook]:
     yield threading.Thread, "start", _starting
     yield ThreadPoolExecutor, "submit", _handing_over
     yield DaemonPool, "submit", _handing_over
-    yield Future, "add_done_callback", _handing_over
+    yield Future, "add_done_callback", _calling_back
     yield asyncio.BaseEventLoop, "create_task", _creating
     if pool := getattr(sys.modules.get("multiprocessing.pool"), "ThreadPool", None):
         for name in ("apply_async", "_map_async", "imap", "imap_unordered"):

@@ -29,7 +29,7 @@ class _Held:
     def __init__(self, value: object, digest: bytes, trial: object) -> None:
         self.value = value
         self.digest = digest
-        self.first = trial
+        self.unchanged_for = trial  # the last trial to find it so, which may go on to change it
         self.holders: set[Holdings] = set()  # of the trials under way
 
 
@@ -56,7 +56,10 @@ class Holdings:
     another trial held it meanwhile.
     """
 
-    def __init__(self, environment: object, series: tuple[str, int] | None) -> None:
+    def __init__(
+        self, environment: object, series: tuple[str, int] | None, *, itself: bool
+    ) -> None:
+        """`itself`: a test handed it over, so another trial may have had this very object."""
         self._task = series[0] if series else None
         self._trial = series[1] if series else object()
         self._held: dict[_Held, str] = {}
@@ -64,6 +67,8 @@ class Holdings:
         self._bytes = 0
         self.failure: Failure | None = None
         cls: type = type(environment)
+        if itself and self._task:
+            self._note(environment, f"The environment {cls.__name__}")
         waiting = deque([*_parts(environment, cls.__name__), *_beside(cls)])
         seen = {id(environment)}
         while waiting:
@@ -90,7 +95,9 @@ class Holdings:
                     self._overlapped.add(held)
             held.holders.add(self)
         self._held[held] = path
-        if digest != held.digest and held.first != self._trial:
+        if digest == held.digest:
+            held.unchanged_for = self._trial
+        elif held.unchanged_for != self._trial:
             self.failure = self.failure or _shared(path)
         return known is not None
 
@@ -121,8 +128,8 @@ def _shared(path: str) -> Failure:
         "environment",
         "shared state",
         f"{path} is one object for several trials, and it was changed, so one trial would see what "
-        "another did. Make it anew in each call of env, or give each trial a process of its own "
-        "with isolate=True or --eval-isolate.",
+        "another did. Make it anew in each call of env or in a function-scoped fixture, or give "
+        "each trial a process of its own with isolate=True or --eval-isolate.",
     )
 
 
