@@ -386,14 +386,12 @@ def test_a_resume_reruns_nothing_for_a_body_a_new_task_or_a_mended_file(project)
 
 
 @pytest.mark.parametrize("options", [(), ("--eval-isolate",)])
-def test_a_resume_reruns_an_agent_behind_a_service_after_any_edit(project, options):
+def test_a_resume_counts_any_edit_but_the_agents_own(project, options):
     project.write("server.py", "good")
+    project.write("last.txt", "")
     suite = """
-        import socket
-
         def asks(message):
-            with socket.create_server(("127.0.0.1", 0)) as service:
-                socket.create_connection(service.getsockname()).close()
+            Path("last.txt").write_text(str(time.time()))
             return echo(message)
 
         @ep.task("x", agent=asks, trials=2)
@@ -402,6 +400,7 @@ def test_a_resume_reruns_an_agent_behind_a_service_after_any_edit(project, optio
     write_suite(project, suite)
     project.pytest("--eval-max-trials", 1, *options)
     project.write("server.py", "edited")
+    project.pytest("--eval-regrade", "latest")
     for calls in (3, 0):
         assert project.pytest("--eval-resume", "latest", "--eval-max-trials", 9).code == 0
         assert len(agent_calls(project)) == calls

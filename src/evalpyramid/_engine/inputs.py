@@ -38,7 +38,7 @@ class Inputs:
     versions: dict[str, str] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)  # why its trials are never reused
     outdated: list[str] = field(default_factory=list)  # what changed under trials that it keeps
-    calls_out: bool = False  # to a service, which may be built from any file of the project
+    outputs: list[str] = field(default_factory=list)  # files that the run itself wrote over
     options: dict[str, str] = field(default_factory=dict)  # the project's own, on the command line
 
     def add(self, other: "Inputs") -> None:
@@ -46,7 +46,7 @@ class Inputs:
         self.modules = other.modules | self.modules
         self.versions = other.versions | self.versions
         self.options = other.options | self.options
-        self.calls_out |= other.calls_out
+        self.outputs = sorted({*self.outputs, *other.outputs})
         self.doubts = sorted({*self.doubts, *other.doubts})
         for name, readers in other.readers.items():
             self.readers[name] = sorted({*self.readers.get(name, ()), *readers})
@@ -60,7 +60,7 @@ class Reads(NamedTuple):
     listed: set[str]
     program_folders: set[str]
     modules: dict[str, str]  # the file of each
-    calls_out: bool
+    overwritten: set[str]
 
 
 @dataclass
@@ -132,7 +132,9 @@ class InputLog:
         names = [*filterfalse(known_modules.__contains__, islice(reversed(sys.modules), added + 1))]
         modules = _files_of(names if len(names) == added else sys.modules.keys() - known_modules)
         folders = watch.listed.copy(), watch.program_folders.copy()
-        return Reads(watch.files.copy(), watch.readers.copy(), *folders, modules, watch.calls_out)
+        return Reads(
+            watch.files.copy(), watch.readers.copy(), *folders, modules, watch.overwritten.copy()
+        )
 
     def absorb(self, reads: Reads) -> None:
         watch, modules = self._watch, self._modules_elsewhere
@@ -140,6 +142,7 @@ class InputLog:
             watch.readers,
             watch.listed,
             watch.program_folders,
+            watch.overwritten,
             modules,
         ]
         before = sum(map(len, known))
@@ -147,9 +150,9 @@ class InputLog:
         watch.readers |= reads.readers
         watch.listed |= reads.listed
         watch.program_folders |= reads.program_folders
+        watch.overwritten |= reads.overwritten
         modules |= reads.modules
-        watch.news += sum(map(len, known)) - before + (reads.calls_out > watch.calls_out)
-        watch.calls_out |= reads.calls_out
+        watch.news += sum(map(len, known)) - before
 
     def _imports(self, owned: set[str]) -> tuple[set[str], dict[str, str]]:
         """Note the loaded modules' files. Gives their top-level names, and those of the user's."""
@@ -190,7 +193,8 @@ class InputLog:
             for name, package in self._packages.items()
             if package.modules & imported or watch.program_folders
         }
-        inputs.doubts, inputs.calls_out = [*self._doubts], watch.calls_out
+        inputs.doubts = [*self._doubts]
+        inputs.outputs = sorted(map(self._name, watch.overwritten.copy()))
         return inputs
 
     def _note_borrowed_tests(self, file: str) -> None:

@@ -219,7 +219,7 @@ class Resumed(Mode):
         ]
         store.runs.save_grading(run, grading)
         store.first_files.put(run, earlier.first_files, run=run)
-        store.project_files.put(run, earlier.files_spoken_for(), run=run)
+        store.project_files.put(run, earlier.files_spoken_for(by_agents=self.calls_agents), run=run)
         now, then = today.task_files([*earlier.records, *selected]), earlier.task_files
         store.task_files.put(run, now | then if unchecked else then | now, run=run)
 

@@ -81,19 +81,28 @@ class Earlier:
         today = self._today
         inputs = self.inputs or Inputs(datetime.fromisoformat(self.run.created).timestamp())
         changes = today.inputs.changes(inputs, self.first_files or {}, today.declared_files)
-        for name in self._edits_behind_a_service() if inputs.calls_out else ():
+        for name in self._edits(inputs.outputs):
             changes.readers.setdefault(name, [])
         return changes
 
-    def _edits_behind_a_service(self) -> list[str]:
-        """What a service reads is not seen. New files are left out, being mostly output."""
+    def _edits(self, outputs: Sequence[str]) -> list[str]:
+        """A service may read any file, unseen. New ones are left out, being mostly output."""
         today, before = self._today, self._last_files or {}
         now = {name: (today.files or before).get(name, "") for name in before}
-        return [
-            name
-            for name in changed_files(before, now, [*today.ignored, "pyproject.toml"])
-            if not is_test_module(name) and not is_our_output(today.root / name)
-        ]
+        edited = self._changed_files(before, now, [*outputs, "pyproject.toml"])
+        return [name for name in edited if not is_test_module(name)]
+
+    def _changed_files(
+        self, before: dict[str, str], now: dict[str, str], besides: Sequence[str] = ()
+    ) -> list[str]:
+        """Of those that no task names, and that are not ours."""
+        today, root, folder = self._today, self._today.root, self._store.folder
+        named = [path for path in (*today.declared_files, folder) if path.is_relative_to(root)]
+        ignored = [*(path.relative_to(root).as_posix() for path in named), *today.ignored, *besides]
+        if folder in named and folder != root:
+            ignored.append(f"{folder.relative_to(root).as_posix()}/*")
+        changed = changed_files(before, now, ignored)
+        return [name for name in changed if not is_our_output(root / name)]
 
     def changed_for(self, then: TaskRecord, task: Task | None) -> list[str]:
         """What the stored trials of a task depended on, and is different today."""
@@ -127,17 +136,13 @@ class Earlier:
 
         return [id for id, then in self.records.items() if id not in selected and is_edited(then)]
 
-    def files_spoken_for(self) -> dict[str, str] | None:
-        """The project's files, once today's tasks are fitted to the run. A change to a file that
-        nothing was seen to read sets no trial aside, so that file stays as the agent found it."""
-        today, before = self._today, self._last_files
-        if today.files is None or before is None or (self.inputs and self.inputs.calls_out):
-            return today.files
-        seen = {*today.inputs.now().files, *(self.inputs.files if self.inputs else ())}
-        seen |= {*today.task_files(self.records), "pyproject.toml"}
-        names = before.keys() | today.files.keys()
-        source = {n: today.files if n in seen or is_test_module(n) else before for n in names}
-        return {name: files[name] for name, files in source.items() if name in files}
+    def files_spoken_for(self, *, by_agents: bool) -> dict[str, str] | None:
+        """The project's files. For a re-grade, an edited one stays as the agent found it."""
+        files, before = self._today.files, self._last_files or {}
+        if by_agents or files is None:
+            return files
+        outputs = self.inputs.outputs if self.inputs else []
+        return files | {name: before[name] for name in self._edits(outputs)}
 
     def has_same_checks(self, then: TaskRecord, task: Task) -> bool:
         """As when its agent ran."""
@@ -145,7 +150,7 @@ class Earlier:
 
     @cached_property
     def why_not_reusable(self) -> str | None:
-        today, root, run = self._today, self._today.root, self.run
+        today, run = self._today, self.run
         if run.sequential:
             return f"the newest run, {run.id}, drew its trials at random"
         if self.inputs is None or self.first_files is None or today.files is None:
@@ -155,18 +160,8 @@ class Earlier:
         problems = self._store.runs.grading(run.id).problems
         if failed := [problem.node for problem in problems if problem.kind != "set-up"]:
             return f"{failed[0]} failed in run {run.id}, and an agent may have caused that"
-        named = [p for p in (*today.declared_files, self._store.folder) if p.is_relative_to(root)]
-        ignored = [*(path.relative_to(root).as_posix() for path in named), *today.ignored]
-        if self._store.folder in named and self._store.folder != root:
-            ignored.append(f"{self._store.folder.relative_to(root).as_posix()}/*")
-        changed = sorted(
-            {
-                name
-                for files in (self.first_files, self._last_files or {})
-                for name in changed_files(files, today.files, ignored)
-                if not is_our_output(root / name)
-            }
-        )
+        stored = self.first_files, self._last_files or {}
+        changed = sorted({n for files in stored for n in self._changed_files(files, today.files)})
         if not changed:
             return None
         return (

@@ -40,7 +40,7 @@ class Watch:
         self.listed: set[str] = set()
         self.program_folders: set[str] = set()  # where other processes may have read anything
         self.written: set[str] = set()
-        self.calls_out = False  # a trial has connected to something, which may read anything
+        self.overwritten: set[str] = set()  # of those, the files that were there before
         self._made: set[str] = set()  # files and folders that hold only what this process wrote
         _watches.append(self)
         _hook()
@@ -76,11 +76,17 @@ class Watch:
         if flags & (os.O_WRONLY | os.O_RDWR) and path not in self.written:
             if os.path.isdir(path):  # for a temporary file with no name
                 return
-            self.written.add(path)
+            self._write(path)
             if flags & os.O_TRUNC or not os.path.exists(path):
                 self._made.update((path, os.path.realpath(path)))
         if not flags & os.O_WRONLY:
             self.read(path, _reader())
+
+    def _write(self, path: str) -> None:
+        self.written.add(path)
+        if path not in self.overwritten and os.path.isfile(path) and not self._is_made(path):
+            self.overwritten.add(path)
+            self.news += 1
 
     def _connect(self, database: Any) -> None:
         name = os.fsdecode(database).removeprefix("file:").partition("?")[0]
@@ -101,7 +107,7 @@ class Watch:
 
     def _rename(self, source: Any, target: Any, *_: object) -> None:
         if path := _absolute(target):
-            self.written.add(path)
+            self._write(path)
             self._made.update([path] if self._is_made(_absolute(source) or "") else ())
 
     def _list(self, folder: Any) -> None:
@@ -133,11 +139,6 @@ class Watch:
             self.program_folders |= new
             self.news += 1
 
-    def _call_out(self, *_: object) -> None:
-        if not self.calls_out and current_account.get():
-            self.calls_out = True
-            self.news += 1
-
     def _start_shell(self, command: Any) -> None:
         self._start("sh", ["sh", "-c", command], None, None)
 
@@ -152,7 +153,6 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.listdir": Watch._list,
     "os.scandir": Watch._list,
     "subprocess.Popen": Watch._start,
-    "socket.connect": Watch._call_out,
     "os.system": Watch._start_shell,
 }
 
