@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Literal, TypeAlias
 
-from evalpyramid._introspection.functions import is_users
+from evalpyramid._introspection.functions import is_users, parse
 
 # "set on self": in a method but the constructor. "lent": given to code that may change it.
 Use: TypeAlias = Literal["rebound", "set on self", "changed", "lent", "part lent"]
@@ -44,7 +44,7 @@ def syntax_of_file(file: str) -> ast.Module:
 @functools.lru_cache(maxsize=256)
 def _parsed(source: str) -> ast.Module:
     try:
-        return ast.parse(source)
+        return parse(source)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
 

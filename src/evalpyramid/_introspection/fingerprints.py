@@ -16,7 +16,7 @@ from types import FunctionType
 from typing import Any
 
 from evalpyramid._errors import Error
-from evalpyramid._introspection.functions import as_written, bound_into, syntax_of
+from evalpyramid._introspection.functions import as_written, bound_into, parse, syntax_of
 from evalpyramid._records.values import Json, Unstorable, encode, encode_or_missing, fingerprint
 
 _DEPTH = 4
@@ -166,7 +166,7 @@ def file_fingerprint(path: Path, *, whole: bool = False) -> str | None:
 def _content_fingerprint(content: bytes, holds_tests: bool) -> str:
     if holds_tests and b"task(" in content:
         try:
-            content = ast.dump(_WithoutTasks().visit(ast.parse(content))).encode()
+            content = ast.dump(_WithoutTasks().visit(parse(content))).encode()
         except (SyntaxError, ValueError, RecursionError):
             content += b"?"
     # As git names a blob, so that committing a file does not change its fingerprint.

@@ -11,6 +11,7 @@ import os
 import sys
 import sysconfig
 import textwrap
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from tokenize import TokenError
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -47,6 +48,14 @@ def as_written(target: Any) -> Any:
     return inspect.unwrap(target) if hasattr(target, "__wrapped__") else target
 
 
+_parsing = threading.RLock()
+
+
+def parse(source: str | bytes) -> ast.Module:
+    with _parsing:  # in Python 3.11, two threads at once can raise SystemError
+        return ast.parse(source)
+
+
 def syntax_of(code: CodeType) -> ast.stmt | None:
     """The statement that defines it, with its file's line numbers. None if that cannot be read."""
     # Not inspect.getsource, which first resolves the path of every loaded module.
@@ -54,7 +63,7 @@ def syntax_of(code: CodeType) -> ast.stmt | None:
     before = max(code.co_firstlineno - 1, 0)
     lines = linecache.getlines(code.co_filename)[before:]
     try:
-        return ast.parse("\n" * before + textwrap.dedent("".join(inspect.getblock(lines)))).body[0]
+        return parse("\n" * before + textwrap.dedent("".join(inspect.getblock(lines)))).body[0]
     except (IndexError, SyntaxError, TokenError):
         return None
 
