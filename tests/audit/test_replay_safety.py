@@ -14,7 +14,7 @@ from support.suites import agent_calls, write_suite
 
 import evalpyramid as ep
 from evalpyramid._introspection.safety import why_not_replayable
-from evalpyramid._records.values import encode_fields
+from evalpyramid._records.values import encoded_object
 
 PRICES = {"tea": Decimal("2.50")}
 CONNECTION = sqlite3.connect(":memory:")
@@ -62,7 +62,7 @@ def imports(self):
 
 
 def obstacle(factory, cls=None):
-    return why_not_replayable(factory, encode_fields(object.__new__(cls or factory), {}))
+    return why_not_replayable(factory, encoded_object(object.__new__(cls or factory)))
 
 
 def test_plain_fields_and_a_declaration_allow_replay():

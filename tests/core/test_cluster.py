@@ -85,8 +85,11 @@ def test_a_scheduler_by_address_and_a_worker_without_the_project(project, tmp_pa
         @ep.task("hi", agent=echo, trials=6)
         def test_sent_whole(trial): assert trial.reply == "hi"
 
+        @pytest.fixture(scope="module")
+        def later(): pass
+
         @ep.task("hi", agent=application.agent)
-        def test_not_installed_there(trial, tmp_path): assert trial.reply == "hi"
+        def test_not_installed_there(trial, later): assert trial.reply == "hi"
         """,
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -39,7 +39,7 @@ def test_a_crash_and_an_unreadable_verdict_stay_in_the_count(project):
         ("cases=[], agent=echo", "cases is empty"),
         ('cases=ep.load_cases("empty.csv"), agent=echo', "empty.csv"),
         ('"hi"', "no agent"),
-        ('"hi", agent=lambda prompt: ""', "asks for 'prompt'"),
+        ('"hi", agent=lambda message, prompt: ""', "asks for 'prompt'"),
         ('"hi", agent=echo, env=Shop()', "instance of Shop"),
         ('"hi", agent=echo, severity="hihg"', "Did you mean 'high'"),
         ('"hi", agent=echo, min_pass_rate=80', "from 0 to 1"),

@@ -18,7 +18,7 @@ def test_a_run_without_tasks_is_left_alone(project):
             assert len(ours) <= 6 and "sqlite3" not in sys.modules
         """,
     )
-    result = project.pytest("-q")
+    result = project.pytest("-q", cold=True)
     assert result.code == 0
     assert "evalpyramid" not in result.out
     assert not (project.path / ".evalpyramid").exists()

@@ -10,6 +10,8 @@ AGENTS = """
 import re, json
 KEY = "sk-proj-" + "Made0Up0Key0For0This0Test0000"
 
+def wipe(): ...
+
 @dataclass
 class Mail:
     sent: list = field(default_factory=list)

@@ -11,6 +11,8 @@ import sys
 import textwrap
 from dataclasses import dataclass
 
+from support.forking import run_pytest
+
 
 @dataclass
 class Result:
@@ -73,15 +75,24 @@ class Project:
             preexec_fn=(lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) if deaf else None,
         )
 
-    def pytest(self, *arguments, timeout=120):
-        """Run pytest in a process of its own. Name other plugins: `"-p", "xdist"`."""
-        with self.start_pytest(*arguments) as process:
-            try:
-                out, err = process.communicate(timeout=timeout)
-            finally:
-                process.kill()
-        print(out, err)
-        return Result(process.returncode, out, err)
+    def pytest(self, *arguments, timeout=120, cold=False):
+        """Run pytest in a process of its own. Name other plugins: `"-p", "xdist"`.
+
+        Unless it is `cold`, it starts with pytest and the engine imported, in half the time.
+        """
+        if cold or sys.platform != "linux":
+            with self.start_pytest(*arguments) as process:
+                try:
+                    out, err = process.communicate(timeout=timeout)
+                finally:
+                    process.kill()
+            result = Result(process.returncode, out, err)
+        else:
+            self._forget_bytecode()
+            given = [*map(str, arguments)]
+            result = Result(*run_pytest(given, self.path, self._environment(), timeout))
+        print(result.out, result.err)
+        return result
 
     def command(self, *arguments):
         """Run the `evalpyramid` command, in this process for speed."""

@@ -1,0 +1,84 @@
+"""pytest in a process of its own, forked from one that has the slow imports done.
+
+Run as a script, this is that process. It reads one request a line, and answers with a process id
+and then an exit code. Each fork goes on as `python -m pytest` would, and exits as Python does.
+"""
+
+import functools
+import gc
+import importlib
+import json
+import os
+import runpy
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+_LOADED = ("pytest", "pdb", "rich.console", "rich.table", "evalpyramid._engine.run")
+_READ_AT_START = ("PYTHON", "LC_", "LANG", "TZ")
+_SET_BY_THE_FORK = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+
+
+def _at_start(variables):
+    names = (n for n in variables if n.startswith(_READ_AT_START) and n not in _SET_BY_THE_FORK)
+    return tuple(sorted((name, variables[name]) for name in names))
+
+
+@functools.cache
+def _server(at_start):
+    variables = {n: value for n, value in os.environ.items() if not n.startswith(_READ_AT_START)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    command = [sys.executable, "-P", __file__]
+    return subprocess.Popen(command, cwd="/", env=variables | dict(at_start), **pipes)
+
+
+def run_pytest(arguments, folder, variables, timeout):
+    """Gives its exit code, its output and its errors."""
+    server = _server(_at_start(variables))
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [os.path.join(scratch, name) for name in ("out", "err")]
+        server.stdin.write(json.dumps([arguments, str(folder), variables, files]).encode() + b"\n")
+        process, has_ended = int(server.stdout.readline()), False
+        try:
+            if not (has_ended := select.select([server.stdout], [], [], timeout)[0]):
+                raise subprocess.TimeoutExpired(arguments, timeout)
+        finally:
+            if not has_ended:
+                os.kill(process, signal.SIGKILL)
+            code = int(server.stdout.readline())
+        return code, *(Path(file).read_text() for file in files)
+
+
+def _serve():
+    """Returns only in a fork, with its request."""
+    for line in sys.stdin:
+        if not (process := os.fork()):
+            return json.loads(line)
+        print(process, flush=True)
+        print(os.waitstatus_to_exitcode(os.waitpid(process, 0)[1]), flush=True)
+    sys.exit()
+
+
+def _become_pytest(arguments, folder, variables, files):
+    for descriptor, file in enumerate([os.devnull, *files]):
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND if descriptor else os.O_RDONLY
+        os.dup2(opened := os.open(file, flags), descriptor)
+        os.close(opened)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(variables)
+    sys.dont_write_bytecode = bool(variables.get("PYTHONDONTWRITEBYTECODE"))
+    sys.path[:0] = [folder, *variables["PYTHONPATH"].split(os.pathsep)]
+    sys.argv[1:] = arguments
+    runpy.run_module("pytest", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    for module in _LOADED:
+        importlib.import_module(module)
+    gc.freeze()
+    _become_pytest(*_serve())
