@@ -76,11 +76,16 @@ class _Unused:
 
     answer: weakref.ref[Answer]
     code: CodeType
-    line: int
     offset: int
     check: CheckResult | None = None  # None: the body's own
     was_an_option: bool = False  # it was at hand when another was tested, as in `any([a, b])`
     was_shown: bool = False
+
+    @property
+    def line(self) -> int:
+        """Looked up only when it is needed, which is seldom."""
+        lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
+        return next(lines, None) or self.code.co_firstlineno
 
 
 class Answers:
@@ -93,12 +98,10 @@ class Answers:
     def given(self, answer: A) -> A:
         """Called by the very function that the body called."""
         frame = sys._getframe(2)
-        if not is_ours(frame.f_code.co_filename):
+        if not is_ours((code := frame.f_code).co_filename):
             self.count = number = self.count + 1
             answer._given = self, number
-            self._unused[number] = _Unused(
-                weakref.ref(answer), frame.f_code, frame.f_lineno, frame.f_lasti
-            )
+            self._unused[number] = _Unused(weakref.ref(answer), code, frame.f_lasti)
         return answer
 
     def used(self, number: int) -> None:
