@@ -165,11 +165,19 @@ class Scheduler:
                 name = work.task.record.name
                 self.stop(f"{name} was skipped or could not be set up. Mend it, or deselect it.")
             return
+        self._store_grades()
         if work.stored is None:
             self._owner.storing()
-            self._store.trials.add(self._run, self._record(work, played.evidence))
-        if trial := self._store.trials.find(self._run, work.task.record.id, work.number):
-            self.grade(work, trial, played.checklist)
+        # Both or neither, since its body cannot be run again without its world.
+        with self._store.transaction():
+            try:
+                if work.stored is None:
+                    self._store.trials.add(self._run, self._record(work, played.evidence))
+                if trial := self._store.trials.find(self._run, work.task.record.id, work.number):
+                    self.grade(work, trial, played.checklist)
+                self._store_grades()
+            finally:
+                self._concluded = []
 
     def _record(self, work: Work, evidence: Evidence) -> TrialRecord:
         task, source = work.task, work.task.source
