@@ -88,6 +88,7 @@ class Usage:
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
     spender: Literal["agent", "simulated user", "judge"] = "agent"
+    hour_cache_write_tokens: int | None = None  # of the cache writes, those kept for an hour
 
 
 @dataclass

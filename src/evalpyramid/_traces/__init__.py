@@ -12,10 +12,10 @@ from evalpyramid._traces.messages import (
     read_request,
     read_response,
     read_tools,
-    read_usage,
 )
 from evalpyramid._traces.spans.content import Span, SpanEvent
 from evalpyramid._traces.spans.reader import read_spans
+from evalpyramid._traces.usage import read_usage
 
 __all__ = [
     "Entry",
