@@ -128,7 +128,7 @@ def test_another_protocol_passes_too_and_reuses_nothing(shipped, monkeypatch):
     monkeypatch.setenv("ASSISTANT_API", "anthropic")
     assert shipped.pytest(*MERGE, "--eval-changed", "--eval-trials", 1).code == 0
     assert len(rerun(shipped)) == 91
-    assert {one["provider"] for one in usage(shipped)} == {"anthropic"}
+    assert {one["provider"] for one in usage(shipped)} == {"anthropic-compatible"}
 
 
 def edit(example, prompt, old, new):

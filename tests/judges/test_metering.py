@@ -57,7 +57,9 @@ def test_every_way_of_calling_is_counted_once(model_server, account, openai, ant
     with anthropic.messages.stream(**ASK, max_tokens=9) as stream:
         assert "".join(stream.text_stream) == "Hi"
     assert counts(account) == [(100, 20)] * 9
-    assert [use.provider for use in account.usage] == ["openai"] * 7 + ["anthropic"] * 2
+    assert [use.provider for use in account.usage] == ["openai-compatible"] * 7 + [
+        "anthropic-compatible"
+    ] * 2
     assert [(step.kind, step.name) for step in account.steps] == [("model", "m")] * 9
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from evalpyramid._errors import Error
 from evalpyramid._models.providers import provider_at
-from evalpyramid._models.usage import anthropic_usage, field, openai_usage
+from evalpyramid._models.usage import billed_usage, field
 from evalpyramid._records.account import Account, current_account
 from evalpyramid._records.evidence import Usage
 from evalpyramid._records.values import Json
@@ -95,8 +95,7 @@ class _MeteredResponse:
         self._streamed = "event-stream" in response.headers.get("content-type", "")
         self._pending = bytearray()
         self._counts: dict[str, Json] = {}
-        api = "anthropic" if route == "messages" else "openai"
-        self._provider = provider_at(response.request.url.host, api)
+        self._provider = provider_at(str(response.request.url))
         asked = field(_parse(getattr(response.request, "_content", b"")), "model")
         self._usage = Usage(asked if isinstance(asked, str) else None, self._provider)
         account.add_usage(self._usage)
@@ -127,5 +126,4 @@ class _MeteredResponse:
             self._counts["completion_tokens"] = 0
         served = field(body, "model")
         model = served if served and isinstance(served, str) else self._usage.model
-        read = anthropic_usage if self._route == "messages" else openai_usage
-        vars(self._usage).update(vars(read(self._counts, model, self._provider)))
+        vars(self._usage).update(vars(billed_usage(self._counts, model, self._provider)))

@@ -1,6 +1,8 @@
-"""The short names of providers, and which key may go to which address."""
+"""The short names of providers, whose prices apply at an address, and which key may go there."""
 
+import functools
 import os
+import re
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
@@ -47,12 +49,77 @@ PROVIDERS = {
 }
 
 
-def provider_at(host: str | None, default: str) -> str:
-    """Whose prices apply at this host."""
-    for provider in PROVIDERS.values():
-        if provider.hosted and urlsplit(provider.url or "").hostname == host:
-            return provider.name
-    return default
+# Hosts with list prices, under the names that genai-prices has for their owners.
+_HOSTS = {
+    "openai": r"(.+\.)?api\.openai\.com",
+    "anthropic": r"api\.anthropic\.com|claude\.googleapis\.com",
+    "groq": r"api\.groq\.com",
+    "openrouter": r"(.+\.)?openrouter\.ai",
+    "google": r"(generativelanguage|(.+-)?aiplatform(\..+)?)\.googleapis\.com",
+    "aws": r"(.+\.)?bedrock-(runtime|mantle)(-fips)?\.[\w-]+\.((vpce\.)?amazonaws\.com|api\.aws)",
+    "azure": r".+\.(openai|cognitiveservices|api\.cognitive|services\.ai)\.(azure|microsoft)\.com",
+    "cerebras": r"api\.cerebras\.ai",
+    "cohere": r"api\.cohere\.(ai|com)",
+    "deepseek": r"api\.deepseek\.com",
+    "fireworks": r"api\.fireworks\.ai",
+    "minimax": r"api\.minimaxi?\.(com|io)",
+    "mistral": r"api\.mistral\.ai",
+    "moonshotai": r"api\.moonshot\.(ai|cn)",
+    "novita": r"api\.novita\.ai",
+    "perplexity": r"api\.perplexity\.ai",
+    "together": r"api\.together\.(xyz|ai)",
+    "voyageai": r"api\.voyageai\.com",
+    "x-ai": r"(.+\.)?api\.x\.ai",
+    "zai": r"api\.z\.ai",
+}
+_LOCAL = [provider for provider in PROVIDERS.values() if not provider.hosted]
+_COMPATIBLE = ("openai-compatible", "anthropic-compatible")
+# These serve any model under any name, so the name does not tell its price.
+UNPRICED = frozenset({*_COMPATIBLE, *(provider.name for provider in _LOCAL)})
+
+
+def provider_at(url: str) -> str:
+    """Whose prices apply to a request, for `Usage.provider`.
+
+    An unknown server is "openai-compatible" or "anthropic-compatible", and has no list price. It
+    is not None, which would mean that the model's name may tell.
+    """
+    named = [os.environ.get(provider.url_variable) for provider in _LOCAL]
+    return _provider_at(url.partition("?")[0], os.environ.get("OLLAMA_HOST"), *named)
+
+
+@functools.lru_cache(maxsize=256)
+def _provider_at(url: str, ollama_host: str | None, *named: str | None) -> str:
+    server = _server(url)
+    for name, hosts in _HOSTS.items():
+        if server and re.fullmatch(hosts, server[0]):
+            return name
+    addresses = [(provider.name, at) for provider, at in zip(_LOCAL, named, strict=True)]
+    addresses += [("ollama", ollama_host), *((provider.name, provider.url) for provider in _LOCAL)]
+    for name, address in addresses:
+        if server and address and _server(address) == server:
+            return name
+    return "anthropic-compatible" if url.rstrip("/").endswith("/messages") else "openai-compatible"
+
+
+def _server(address: str) -> tuple[str, int] | None:
+    """The host and port. Only OLLAMA_HOST comes with no scheme, and then has Ollama's port."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        port = parts.port or {"http": 80, "https": 443}.get(parts.scheme, 11434)
+    except ValueError:
+        return None
+    host = parts.hostname or "localhost"
+    return "localhost" if host in (*_LOOPBACK, "0.0.0.0", "::") else host.rstrip("."), port
+
+
+def price_prefixes(provider: str | None) -> list[str]:
+    """What may stand before a model's name in `prices`: its provider, or else the API spoken."""
+    if provider in _COMPATIBLE:
+        return [f"{provider.removesuffix('-compatible')}:"]
+    if provider in UNPRICED or (provider in _HOSTS and provider not in PROVIDERS):
+        return [f"{provider}:", "openai:", "anthropic:"]
+    return [f"{provider}:"]
 
 
 def check_url(url: object, origin: str) -> None:
@@ -98,6 +165,13 @@ class Endpoint:
     def place(self) -> str:
         """The address, except that all local ports are one place: they change between runs."""
         return "local" if urlsplit(self.url).hostname in _LOOPBACK else self.address
+
+    @property
+    def billed_by(self) -> str:
+        """The provider that was named, unless the address is known to be another's."""
+        found = provider_at(self.url)
+        says_less = found in (_COMPATIBLE if self.provider.hosted else UNPRICED)
+        return self.provider.name if says_less else found
 
     @property
     def is_own(self) -> bool:

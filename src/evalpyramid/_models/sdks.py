@@ -8,12 +8,12 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 from evalpyramid._errors import Error, StopRun, require
 from evalpyramid._models.completion import Completion, Finish, Message, ModelError, RequestFailed
-from evalpyramid._models.providers import Endpoint, provider_at
-from evalpyramid._models.usage import anthropic_usage, field, openai_usage
+from evalpyramid._models.providers import Endpoint
+from evalpyramid._models.usage import billed_usage, field
+from evalpyramid._records.evidence import Usage
 from evalpyramid._records.values import Json
 
 _ANTHROPIC_MAX_TOKENS = 4096  # its API demands a cap
@@ -114,7 +114,7 @@ class SdkBackend:
         choice = field(body, "choices", 0)
         if not isinstance(field(choice, "message"), dict):
             raise _not_a_completion(body)
-        usage = openai_usage(body.get("usage"), *self._billed_as(body))
+        usage = self._usage(body)
         if self.endpoint.provider.trims_prompts:
             _refuse_trimmed(messages, usage.input_tokens)
         if refusal := choice["message"].get("refusal"):
@@ -134,7 +134,7 @@ class SdkBackend:
         )
         if field(body, "content") is None:
             raise _not_a_completion(body)
-        usage = anthropic_usage(body.get("usage"), *self._billed_as(body))
+        usage = self._usage(body)
         return Completion(_text(body["content"]), [usage], _finish(body.get("stop_reason")))
 
     def _post(self, extra: dict[str, Json], **arguments: Json) -> Json:
@@ -156,11 +156,11 @@ class SdkBackend:
         except ValueError:
             return response.text
 
-    def _billed_as(self, body: Json) -> tuple[str, str]:
+    def _usage(self, body: Json) -> Usage:
         served = body.get("model")
-        provider = provider_at(urlsplit(self.address).hostname, self.endpoint.provider.name)
         # A dated name says more about the price. A file's path or a stand-in says less.
-        return served if str(served).startswith(self.model) else self.model, provider
+        model = served if str(served).startswith(self.model) else self.model
+        return billed_usage(body.get("usage"), model, self.endpoint.billed_by)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

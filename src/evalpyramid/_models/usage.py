@@ -1,7 +1,4 @@
-"""What a request used: tokens from each API's own fields, and what they cost.
-
-Counts are totals, with their parts. The user's prices come before the table of genai-prices.
-"""
+"""What a request used, and what that cost: by the user's prices, or the table of genai-prices."""
 
 import functools
 import re
@@ -9,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import TypeAlias
 
+from evalpyramid._models.providers import UNPRICED, price_prefixes
 from evalpyramid._records.evidence import Usage
 from evalpyramid._records.values import Json
 
@@ -23,40 +21,13 @@ def field(data: Json, *path: str | int) -> Json:
     return data
 
 
-def _count(data: Json, *path: str) -> int | None:
-    value = field(data, *path)
-    return value if type(value) is int and value >= 0 else None
+def billed_usage(counts: Json, model: str | None, provider: str | None) -> Usage:
+    """From a live response. A cost that it names is dropped: the user's prices come first."""
+    from evalpyramid._traces.usage import read_usage  # a run with no model never loads it
 
-
-def openai_usage(counts: Json, model: str | None, provider: str) -> Usage:
-    """From Chat Completions or Responses, whose input count includes cached tokens."""
-    chat = field(counts, "prompt_tokens") is not None
-    read, written = ("prompt", "completion") if chat else ("input", "output")
-    return Usage(
-        model,
-        provider,
-        input_tokens=_count(counts, f"{read}_tokens"),
-        output_tokens=_count(counts, f"{written}_tokens"),
-        cache_read_tokens=_count(counts, f"{read}_tokens_details", "cached_tokens"),
-        cache_write_tokens=_count(counts, f"{read}_tokens_details", "cache_write_tokens"),
-        reasoning_tokens=_count(counts, f"{written}_tokens_details", "reasoning_tokens"),
-    )
-
-
-def anthropic_usage(counts: Json, model: str | None, provider: str) -> Usage:
-    """From Messages, whose input count leaves cached tokens out."""
-    fresh = _count(counts, "input_tokens")
-    read = _count(counts, "cache_read_input_tokens")
-    written = _count(counts, "cache_creation_input_tokens")
-    return Usage(
-        model,
-        provider,
-        input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
-        output_tokens=_count(counts, "output_tokens"),
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        reasoning_tokens=_count(counts, "output_tokens_details", "thinking_tokens"),
-    )
+    usage = read_usage(counts, model)
+    usage.provider, usage.cost_usd = provider, None
+    return usage
 
 
 Prices: TypeAlias = Mapping[str, Mapping[str, float]]
@@ -74,6 +45,10 @@ def price(usage: Usage, prices: Prices | None) -> float | None:
     """None if the model's price or a token count is unknown."""
     if not usage.model:
         return None
+    if usage.parts:
+        shared: dict[str, Json] = {"model": usage.model, "provider": usage.provider}
+        costs = [price(Usage(**shared | part), prices) for part in usage.parts]
+        return None if None in costs else sum(cost or 0.0 for cost in costs)
     own = _own_price(usage.provider, usage.model, prices or {})
     if own is not None and not any(own.values()):
         return 0.0  # free, however many tokens it took
@@ -84,7 +59,15 @@ def price(usage: Usage, prices: Prices | None) -> float | None:
     if fresh < 0:
         return None  # the counts contradict each other
     if own is None:
-        return _listed(usage.provider, usage.model, fresh, read, written, usage.output_tokens)
+        counts = {
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "cache_read_tokens": read,
+            "cache_write_tokens": written,
+        }
+        if usage.hour_cache_write_tokens:
+            counts["cache_write_1h_tokens"] = usage.hour_cache_write_tokens
+        return _listed(usage.provider, usage.model, **counts)
     return (
         fresh * own["input"]
         + read * own.get("cache_read", own["input"])
@@ -94,25 +77,24 @@ def price(usage: Usage, prices: Prices | None) -> float | None:
 
 
 def _own_price(provider: str | None, model: str, prices: Prices) -> Mapping[str, float] | None:
-    names = (f"{provider}:{model}", model, f"{provider}:{undated(model)}", undated(model))
+    its_own, *compatible = price_prefixes(provider)
+    models = (model, undated(model))
+    names = [prefix + one for one in models for prefix in (its_own, "")]
+    names += [prefix + one for one in models for prefix in compatible]
     return next((prices[name] for name in names if name in prices), None)
 
 
 @functools.lru_cache(maxsize=4096)
-def _listed(
-    provider: str | None, model: str, fresh: int, read: int, written: int, output: int
-) -> float | None:
+def _listed(provider: str | None, model: str, **counts: int) -> float | None:
+    if provider in UNPRICED:
+        return None
+    model = model.removeprefix("models/")  # as Gemini writes it
     # Its table is built on first use, which is not safe from several threads at once.
     with _loading:
         try:
             import genai_prices
 
-            counts = genai_prices.Usage(
-                input_tokens=fresh + read + written,
-                cache_read_tokens=read,
-                cache_write_tokens=written,
-                output_tokens=output,
-            )
-            return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
-        except (ImportError, LookupError, ValueError):
+            used = genai_prices.Usage(**counts)
+            return float(genai_prices.calc_price(used, model, provider_id=provider).total_price)
+        except (ImportError, LookupError, ValueError, TypeError):  # older ones know no hour's cache
             return None

@@ -89,6 +89,8 @@ class Usage:
     cost_usd: float | None = None
     spender: Literal["agent", "simulated user", "judge"] = "agent"
     hour_cache_write_tokens: int | None = None  # of the cache writes, those kept for an hour
+    # The server's own requests for this one, as fields of a `Usage`. Each is priced by itself.
+    parts: list[dict[str, Json]] | None = None
 
 
 @dataclass

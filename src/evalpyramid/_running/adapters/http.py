@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._models.providers import check_url, provider_at
-from evalpyramid._models.usage import field, openai_usage
+from evalpyramid._models.usage import billed_usage, field
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json, as_text, encode
@@ -209,7 +209,6 @@ class _ChatAgent(_HttpAgent):
         if body.get("stream"):
             raise Error("ep.http_agent reads whole responses. Take 'stream' out of body=.")
         self._offers_tools = {"tools_url", "mcp_url"}.isdisjoint(self._names)
-        self._provider = provider_at(urlsplit(url).hostname or "", "openai")
 
     def __call__(self, **values: Any) -> Any:
         live = live_trial("ep.http_agent")
@@ -237,7 +236,7 @@ class _ChatAgent(_HttpAgent):
         if not isinstance(answer, dict):
             raise self._error(f"answered with no chat completion: {shorten(text, 500)}")
         model = str(field(data, "model") or body["model"])
-        live.account.add_usage(openai_usage(field(data, "usage"), model, self._provider))
+        live.account.add_usage(billed_usage(field(data, "usage"), model, provider_at(self._url)))
         live.account.add_step("model", model)
         return {name: value for name, value in answer.items() if value is not None}
 
