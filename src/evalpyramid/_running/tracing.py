@@ -19,7 +19,7 @@ from evalpyramid._records.values import Json, as_text, encode_or_missing
 from evalpyramid._running.live import LiveTrial, current_trial
 
 if TYPE_CHECKING:
-    from evalpyramid._traces import Span
+    from evalpyramid._traces.spans.content import Span
 
 _wrapping = threading.Lock()
 _reading = threading.Lock()
@@ -57,7 +57,7 @@ def _is_the_agents(live: LiveTrial) -> bool:
 
 def report_spans(live: LiveTrial, usage_before: int) -> None:
     """Add this turn's spans to the account. `usage_before` is its length when the turn began."""
-    from evalpyramid._traces import read_spans
+    from evalpyramid._traces.spans.reader import read_spans
 
     account = live.account
     with _reading:  # the deadline may come while the turn's end is being read
@@ -85,7 +85,7 @@ def report_spans(live: LiveTrial, usage_before: int) -> None:
 
 
 def _convert(span: Any) -> "Span":
-    from evalpyramid._traces import Span, SpanEvent
+    from evalpyramid._traces.spans.content import Span, SpanEvent
 
     failed = span.status.status_code.name == "ERROR"
     return Span(

@@ -13,20 +13,15 @@ from evalpyramid._traces.messages import (
     read_response,
     read_tools,
 )
-from evalpyramid._traces.spans.content import Span, SpanEvent
-from evalpyramid._traces.spans.reader import read_spans
 from evalpyramid._traces.usage import read_usage
 
 __all__ = [
     "Entry",
-    "Span",
-    "SpanEvent",
     "is_message",
     "read_message",
     "read_messages",
     "read_request",
     "read_response",
-    "read_spans",
     "read_tools",
     "read_usage",
     "to_evidence",

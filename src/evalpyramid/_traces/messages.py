@@ -1,9 +1,10 @@
 """Whole messages, and the bodies that carry them with their token counts and tools."""
 
+import re
 from collections.abc import Iterator
 
 from evalpyramid._records.evidence import ToolSpec, Usage
-from evalpyramid._records.loose import first, items, mapping, mappings, name, unpacked
+from evalpyramid._records.loose import count, first, items, mapping, mappings, name, unpacked
 from evalpyramid._records.values import Json
 from evalpyramid._traces import parts
 from evalpyramid._traces.entries import Entry, Kind
@@ -19,6 +20,23 @@ _ROLES: dict[str, Kind] = {
 }
 
 
+_SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
+_SCHEMAS = (
+    *("parameters", "input_schema", "inputSchema"),
+    *("parametersJsonSchema", "parameters_json_schema"),
+)
+# Tools that the provider defines, by their type less any date, and the name that their calls get.
+_HOSTED = {
+    **{tool: tool for tool in ("web_search", "file_search", "tool_search", "code_interpreter")},
+    **{tool: tool for tool in ("image_generation", "computer", "shell", "local_shell", "clock")},
+    **{tool: tool for tool in ("apply_patch", "video_read", "code_execution")},
+    "web_search_preview": "web_search",
+    "computer_use_preview": "computer",
+    "programmatic_tool_calling": "program",
+    "codeExecution": "code_execution",
+}
+
+
 def _unwrapped(message: Message) -> Message:
     """LangChain's `dumpd` and `messages_to_dict` each put a wrapper round the message."""
     if message.get("lc") and isinstance(message.get("kwargs"), dict):
@@ -31,6 +49,8 @@ def _unwrapped(message: Message) -> Message:
 
 
 def _speaker(message: Message) -> Kind | None:
+    if len(message) == 1 and mappings(message.get("parts")):
+        return "user"  # Gemini's default
     role = str(first(message, "role", "type")).strip().lower()
     known = _ROLES.get(role.removesuffix("chunk").removesuffix("message").rpartition(".")[2])
     # A named agent may stand as the role, and its calls must not be lost.
@@ -42,27 +62,35 @@ def is_message(value: Json) -> bool:
     return _speaker(message) is not None or parts.is_item(message)
 
 
-def read_messages(messages: Json) -> list[Entry]:
+def read_messages(messages: Json, *, verbatim: bool = False) -> list[Entry]:
     """Whatever is not a message is passed over; ask `is_message` first where that matters."""
-    return [entry for message in mappings(messages) for entry in read_message(message)]
+    return [entry for one in mappings(messages) for entry in read_message(one, verbatim=verbatim)]
 
 
-def read_message(message: Message) -> list[Entry]:
+def read_message(message: Message, *, verbatim: bool = False) -> list[Entry]:
+    """`verbatim` reads what a model was sent: all is kept, and every message has an entry."""
     message = _unwrapped(message)
     speaker = _speaker(message)
+    if speaker is None and verbatim and "role" in message and not parts.is_item(message):
+        speaker = "user"
     if speaker is None:
-        return list(parts.read_part(message, "assistant")) if parts.is_item(message) else []
-    entries = list(_results(message) if speaker == "result" else _spoken(message, speaker))
-    if speaker == "assistant":
-        if usage := _usage(message):
-            entries.insert(0, Entry("model", name=usage.model, usage=usage))
-        if entries:
-            entries[0].opens = True
+        is_read = verbatim or parts.is_item(message)
+        entries = list(parts.read_part(message, "assistant")) if is_read else []
+    else:
+        said = _results(message) if speaker == "result" else _spoken(message, speaker, verbatim)
+        entries = list(said)
+    if verbatim and not entries:
+        entries = [Entry(speaker, "") if speaker else Entry("thought", f"[{message.get('type')}]")]
+    elif speaker == "assistant" and not verbatim and (usage := _usage(message)):
+        entries.insert(0, Entry("model", name=usage.model, usage=usage))
+    if entries and (verbatim or speaker == "assistant"):
+        entries[0].opens = True
     return entries
 
 
 def _content(message: Message) -> list[Json]:
     content = first(message, "parts", "contents", "content", "blocks", "refusal")
+    content = content or message.get("refusal") or content
     return content if isinstance(content, list) else [content]
 
 
@@ -89,17 +117,24 @@ def _text(entry: Entry) -> str:
     return str(entry.content)
 
 
-def _spoken(message: Message, speaker: Kind) -> Iterator[Entry]:
+def _spoken(message: Message, speaker: Kind, verbatim: bool) -> Iterator[Entry]:
     extra = mapping(message.get("additional_kwargs"))
-    reasoning = first(extra | message, "reasoning_content", "reasoning")
+    reasoning = first(extra | message, "reasoning_content", "reasoning", "thinking")
     if isinstance(reasoning, str) and reasoning:
         yield Entry("thought", reasoning)
     content = _joined(
         [entry for part in _content(message) for entry in parts.read_part(part, speaker)], speaker
     )
+    content = (
+        [e for e in content if e.content or e.kind != speaker]
+        if verbatim
+        else _heard(content, speaker)
+    )
     calls = mappings(message.get("tool_calls")) + mappings(message.get("invalid_tool_calls"))
     calls = calls or mappings(extra.get("tool_calls")) or mappings(message.get("toolCalls"))
-    calls = calls or mappings([first(extra | message, "function_call")])
+    legacy = mapping(first(extra | message, "function_call"))
+    if legacy and legacy.get("name") not in [parts.request(call).name for call in calls]:
+        calls.append(legacy)
     requests = [parts.request(call) for call in calls]
     listed = {request.id for request in requests}  # LangChain has them in the content as well
     yield from (entry for entry in content if entry.kind != "request" or entry.id not in listed)
@@ -114,6 +149,11 @@ def _joined(entries: list[Entry], speaker: Kind) -> list[Entry]:
             joined[-1].content += ("" if speaker == "assistant" else "\n") + entry.content
         else:
             joined.append(entry)
+    return joined
+
+
+def _heard(joined: list[Entry], speaker: Kind) -> list[Entry]:
+    """What counts in a conversation between a user and an agent."""
     if speaker == "user" and len(joined) == 1:
         return joined
     if any(entry.kind == "result" for entry in joined) and speaker == "user":
@@ -129,22 +169,25 @@ def _usage(message: Message) -> Usage | None:
     return read_usage(counts, model, message.get("cost")) if counts else None
 
 
-def read_request(body: Json) -> list[Entry]:
+def read_request(body: Json, *, verbatim: bool = False) -> list[Entry]:
     """The messages of a request body, of a framework's state, or of a bare list."""
-    if is_message(body):
+    if not verbatim and is_message(body):
         return read_message(body)
     if isinstance(body, list):  # LangChain sends a batch of one conversation
-        return read_messages(body[0] if len(body) == 1 and isinstance(body[0], list) else body)
+        is_batch = len(body) == 1 and isinstance(body[0], list)
+        return read_messages(body[0] if is_batch else body, verbatim=verbatim)
     body = mapping(body)
-    system = first(
-        mapping(body.get("config")) | body, "system", "instructions", "system_instruction"
-    )
+    system = first(mapping(body.get("config")) | body, *_SYSTEM)
     messages = first(body, "messages", "contents", "input")
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}]
-    found = read_request(items(messages))
+    found = read_request(
+        items(messages) or mappings([messages] if verbatim else []), verbatim=verbatim
+    )
     prompt = {"role": "system", "content": mapping(system).get("parts", system)}
-    return read_message(prompt) + found if found else []
+    return (
+        read_message(prompt, verbatim=verbatim) + found if system and (found or verbatim) else found
+    )
 
 
 def read_response(body: Json) -> list[Entry]:
@@ -176,22 +219,45 @@ def read_response(body: Json) -> list[Entry]:
 
 def read_tools(definitions: Json) -> Iterator[ToolSpec]:
     for item in items(unpacked(definitions)):
-        definition = mapping(unpacked(item))
-        if nested := first(definition, "function_declarations", "functionDeclarations"):
+        outer = mapping(item) or mapping(unpacked(item))
+        definition = mapping(first(outer, "function", "custom", "toolSpec", "systemTool")) or outer
+        if nested := first(outer, "function_declarations", "functionDeclarations", "tools"):
             yield from read_tools(nested)
-            continue
-        definition = mapping(definition.get("function")) or definition
-        schema = unpacked(first(definition, "parameters", "input_schema", "inputSchema"))
-        if tool := name(definition.get("name")):
+        elif tool := name(definition.get("name")):
+            schema = mapping(unpacked(first(definition, *_SCHEMAS)))
+            schema = mapping(unpacked(schema.get("json"))) if "toolSpec" in outer else schema
             description = name(definition.get("description")) or ""
-            yield ToolSpec(tool, description, _standard(schema) if mapping(schema) else None)
+            yield ToolSpec(tool, description, _standard(schema) or None)
+        if definition is outer and "name" not in outer:
+            yield from map(ToolSpec, _hosted(outer))
 
 
-def _standard(schema: Json) -> Json:
-    """Gemini writes types in capitals, which JSON Schema does not allow."""
-    if not isinstance(schema, dict):
+def _hosted(definition: Message) -> list[str]:
+    allowed = definition.get("allowed_tools")  # of an MCP server
+    listed = items(mapping(allowed).get("tool_names", allowed))
+    kinds = [str(definition["type"]).partition("_20")[0]] if "type" in definition else definition
+    return [*map(str, listed), *(_HOSTED[kind] for kind in kinds if kind in _HOSTED)]
+
+
+def _standard(schema: Json, is_gemini: bool = False) -> Json:
+    """Gemini's dialect as JSON Schema. It is known by its types in capitals."""
+    kind = name(mapping(schema).get("type")) or ""
+    if not isinstance(schema, dict) or not (is_gemini or kind.isupper()):
         return schema
-    return {
-        key: value.lower() if key == "type" and isinstance(value, str) else _standard(value)
-        for key, value in schema.items()
-    }
+    standard: Message = {}
+    for given, value in schema.items():
+        key = re.sub("_(.)", lambda found: found[1].upper(), given)
+        if key == "properties":
+            value = {label: _standard(inner, True) for label, inner in mapping(value).items()}
+        elif key == "anyOf":
+            value = [_standard(inner, True) for inner in items(value)]
+        elif key in ("items", "additionalProperties"):
+            value = _standard(value, True)
+        elif key.endswith(("Items", "Length", "Properties")) and isinstance(value, str):
+            value = count(value)
+        standard[key] = value
+    if kind:
+        standard["type"] = [kind.lower(), "null"] if schema.get("nullable") else kind.lower()
+    if standard.get("type") == "type_unspecified":
+        del standard["type"]
+    return {key: value for key, value in standard.items() if value is not None or key == "const"}

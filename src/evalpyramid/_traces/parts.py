@@ -1,7 +1,7 @@
 """One part of a message: an Anthropic block, a Responses item, a GenAI, Gemini or Bedrock part."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from evalpyramid._records.evidence import NO_RESULT
 from evalpyramid._records.loose import first, items, mapping, mappings, name
@@ -11,11 +11,25 @@ from evalpyramid._traces.entries import Entry, Kind, arguments
 Part = dict[str, Json]
 
 _IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
-_NAMES = ("name", "function_name", "toolName", "tool_name")
+_NAMES = ("name", "function_name", "toolName", "tool_name", "toolType")
 _TEXTS = {"text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"}
-_REQUESTS = {"function_call", "custom_tool_call", "tool_call", "tool-call", "server_tool_call"}
-_RESULT_ENDINGS = ("tool_result", "_call_output", "tool_call_response", "tool-result")
-_UNSPOKEN = {"redacted_thinking", "mcp_list_tools", "item_reference", "compaction", "step-start"}
+_REQUESTS = {
+    *("function_call", "custom_tool_call", "tool_call", "tool-call", "server_tool_call"),
+    "mcp_approval_request",
+}
+_RESULT_ENDINGS = (
+    *("tool_result", "_call_output", "tool_call_response", "tool-result"),
+    *("program_output", "tool_search_output"),
+)
+_UNSPOKEN = {
+    *("redacted_thinking", "mcp_list_tools", "item_reference", "compaction", "step-start"),
+    *("reasoning_deadline", "current_time_reminder", "configuration_update", "additional_tools"),
+    *("mcp_approval_response", "mcp_tool_listing", "fallback", "cachePoint", "thoughtSignature"),
+}
+_ATTACHMENTS = {
+    *("image", "image_url", "document", "video", "audio", "output_audio", "container_upload"),
+    *("inlineData", "inline_data", "fileData", "file_data", "guardContent", "searchResult"),
+}
 
 
 def request(call: Part) -> Entry:
@@ -29,6 +43,8 @@ def result(part: Part) -> Entry:
     key = next((key for key in ("content", "output", "response", "result") if key in part), None)
     content = result_content(part[key]) if key else NO_RESULT
     flag = first(part, "error", "is_error", "isError") or part.get("status") in ("error", "failed")
+    if key == "response" and list(mapping(content)) == ["error"]:  # as Gemini's SDK reports one
+        flag = flag or content["error"]
     error = None
     if flag:
         said = mapping(flag).get("message", flag)
@@ -43,7 +59,8 @@ def result_content(content: Json) -> Json:
     blocks = items(content)
     if blocks and all(_is_text_block(block) for block in blocks):
         return "\n".join(block["text"] for block in blocks)
-    return content
+    is_bedrock_json = len(blocks) == 1 and list(mapping(blocks[0])) == ["json"]
+    return blocks[0]["json"] if is_bedrock_json else content
 
 
 def _is_text_block(block: Json) -> bool:
@@ -75,15 +92,20 @@ def _thought(part: Part) -> Iterator[Entry]:
 # Gemini and Bedrock name a part by its one key.
 _KEYED: dict[str, Callable[[Part], Entry]] = {
     **dict.fromkeys(("function_call", "functionCall"), lambda call: request({"args": {}} | call)),
-    "toolUse": request,
-    **dict.fromkeys(("function_response", "functionResponse", "toolResult"), result),
+    **dict.fromkeys(("toolUse", "toolCall"), request),
+    **dict.fromkeys(
+        ("function_response", "functionResponse", "toolResult", "toolResponse"), result
+    ),
+    "executableCode": lambda code: request({"name": "code_execution", "args": code}),
+    "codeExecutionResult": lambda ran: result({"name": "code_execution"} | ran),
 }
 
 
 def is_item(value: Part) -> bool:
     """Whether this is a part that stands alone in a list of messages, as in Responses."""
     kind = str(value.get("type"))
-    return kind.endswith(("_call", "_call_output")) or kind in {"reasoning", *_UNSPOKEN}
+    is_named = kind in ("reasoning", "program", "mcp_approval_request") or kind in _UNSPOKEN
+    return is_named or kind.endswith(("_call", "_call_output", "program_output", "search_output"))
 
 
 def is_block(value: Json) -> bool:
@@ -96,27 +118,46 @@ def is_block(value: Json) -> bool:
     )
 
 
-def read_part(part: Json, speaker: Kind) -> Iterator[Entry]:
+def read_part(part: Json, speaker: Kind) -> Iterable[Entry]:
     if not isinstance(part, dict):
-        yield Entry(speaker, "" if part is None else str(part))
-        return
+        return [Entry(speaker, "" if part is None else str(part))]
+    entries = _read_known(part, speaker)
+    return [Entry(speaker, f"[{_label(part)}]")] if entries is None else entries
+
+
+def unknown_kind(part: Part) -> str | None:
+    """The kind of a part that we cannot read, and that may therefore ask for a tool."""
+    is_known = _label(part) in _ATTACHMENTS or _read_known(part, "assistant") is not None
+    return None if is_known or not part else _label(part)
+
+
+def _label(part: Part) -> str:
+    keys = (key for key, value in part.items() if value is not None and key != "thoughtSignature")
+    return str(part.get("type") or next(keys, next(iter(part), "attachment")))
+
+
+def _read_known(part: Part, speaker: Kind) -> Iterable[Entry] | None:
     kind = str(part.get("type") or "")
-    if key := next((key for key in _KEYED if isinstance(part.get(key), dict)), None):
-        yield _KEYED[key](part[key])
-    elif kind in _REQUESTS or kind.endswith("tool_use") or "toolCallType" in part:
-        yield request(part)
-        if "result" in part:  # Inspect's record of a tool that the provider ran
-            yield result(part)
-    elif kind.endswith(_RESULT_ENDINGS):
-        yield result(part)
-    elif kind.endswith("_call"):
-        yield from _hosted_call(part, kind)
-    elif kind in ("thinking", "reasoning") or part.get("thought") is True:
-        yield from _thought(part)
-    elif "reasoningContent" in part:
-        yield from _thought(mapping(mapping(part["reasoningContent"]).get("reasoningText")))
-    elif kind in _TEXTS or (not kind and "text" in part):
+    if key := next((key for key in part if key in _KEYED and isinstance(part[key], dict)), None):
+        return [_KEYED[key](part[key])]
+    if kind in _REQUESTS or kind.endswith("tool_use") or "toolCallType" in part:
+        # Inspect's record of a tool that the provider ran has the result too.
+        return [request(part), result(part)] if "result" in part else [request(part)]
+    if kind.endswith(_RESULT_ENDINGS):
+        return [result(part)]
+    if kind.endswith("_call") or kind == "program":
+        return _hosted_call(part, kind)
+    if kind in ("thinking", "reasoning") or part.get("thought") is True:
+        return _thought(part)
+    if "reasoningContent" in part:
+        return _thought(mapping(mapping(part["reasoningContent"]).get("reasoningText")))
+    if "citationsContent" in part:
+        return [
+            Entry(
+                speaker, str(result_content(mapping(part["citationsContent"]).get("content")) or "")
+            )
+        ]
+    if kind in _TEXTS or (not kind and "text" in part):
         said = first(part, "text", "content", "refusal")
-        yield Entry(speaker, str(mapping(said).get("value", said or "")))
-    elif kind not in _UNSPOKEN:
-        yield Entry(speaker, f"[{kind or next(iter(part), 'attachment')}]")
+        return [Entry(speaker, str(mapping(said).get("value", said or "")))]
+    return [] if _label(part) in _UNSPOKEN else None

@@ -17,8 +17,8 @@ from evalpyramid._records.loose import (
     unpacked,
 )
 from evalpyramid._records.values import Json
-from evalpyramid._traces import Span
 from evalpyramid._traces.spans import names
+from evalpyramid._traces.spans.content import Span
 
 _KINDS = {"GENERATION": "LLM", "SPAN": None, "EVENT": None}  # the rest are OpenInference's own
 

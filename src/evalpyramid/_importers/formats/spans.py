@@ -9,7 +9,8 @@ from evalpyramid._records.describe import counted
 from evalpyramid._records.loose import count, first, items, mapping, mappings, name, nanoseconds
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._records.values import Json
-from evalpyramid._traces import Span, SpanEvent, read_spans
+from evalpyramid._traces.spans.content import Span, SpanEvent
+from evalpyramid._traces.spans.reader import read_spans
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _TIMES = ("TimeUnixNano", "_time_unix_nano", "_time", "Time", "_timestamp")

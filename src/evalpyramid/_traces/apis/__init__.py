@@ -1,0 +1,30 @@
+"""The model APIs' bodies as they are on the wire: which requests are model calls, and what is said.
+
+Nothing here does I/O. Messages and tools are read by the importers' reader of dialects.
+"""
+
+from evalpyramid._traces.apis.faults import error_reply, with_fault
+from evalpyramid._traces.apis.replies import Reply, may_call_a_tool, read_reply, write_reply
+from evalpyramid._traces.apis.routes import (
+    Route,
+    conversation_key,
+    may_be_model,
+    messages_of,
+    route_of,
+    tools_of,
+)
+
+__all__ = [
+    "Reply",
+    "Route",
+    "conversation_key",
+    "error_reply",
+    "may_be_model",
+    "may_call_a_tool",
+    "messages_of",
+    "read_reply",
+    "route_of",
+    "tools_of",
+    "with_fault",
+    "write_reply",
+]
