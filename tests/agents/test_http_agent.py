@@ -83,7 +83,10 @@ def test_an_endpoint_that_calls_tools_for_ever_meets_the_call_limit(model_server
 
 @pytest.mark.parametrize(
     ("status", "who"),
-    [*((s, "provider") for s in (429, 502, 503, 504)), *((s, "agent") for s in (302, 404, 500))],
+    [
+        *((s, "provider") for s in (429, 502, 503, 504, 529)),
+        *((s, "agent") for s in (302, 404, 500)),
+    ],
 )
 def test_only_an_outage_is_the_providers_error(model_server, status, who):
     model_server.script(error(status, headers={"Location": "/elsewhere"}))

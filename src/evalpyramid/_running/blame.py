@@ -9,9 +9,7 @@ from evalpyramid._errors import Error, TrialError
 from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.evidence import Failure, Who
-
-_PROVIDER_STATUSES = frozenset({408, 429, 498, 500, 502, 503, 504, 529})
-_PROVIDER_ERRORS = frozenset({"APIConnectionError", "APITimeoutError"})
+from evalpyramid._running.outages import is_outage
 
 
 def blame(error: BaseException, acting: Who) -> Failure:
@@ -24,7 +22,7 @@ def blame(error: BaseException, acting: Who) -> Failure:
     who = acting
     if any(_from_tool(cause) for cause in _causes(error)):
         message += " (from a tool, and the agent did not handle it)"
-    elif acting != "environment" and any(map(_from_provider, _causes(error))):
+    elif acting != "environment" and is_outage(list(_causes(error))):
         who = "provider"
     if "can only be used in that same thread" in message:
         message += " Trials run on threads of their own: connect with check_same_thread=False."
@@ -57,12 +55,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _from_tool(error: BaseException) -> bool:
     frames = traceback.walk_tb(error.__traceback__)
     return any(frame.f_globals.get("__name__") == ToolLog.__module__ for frame, _ in frames)
-
-
-def _from_provider(error: BaseException) -> bool:
-    """By shape, so that it holds for any SDK or HTTP client without importing one."""
-    if any(cls.__name__ in _PROVIDER_ERRORS for cls in type(error).__mro__):
-        return True
-    holders = (error, getattr(error, "response", None))
-    statuses = (getattr(h, name, None) for h in holders for name in ("status_code", "status"))
-    return any(isinstance(status, int) and status in _PROVIDER_STATUSES for status in statuses)

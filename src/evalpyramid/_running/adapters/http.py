@@ -16,6 +16,7 @@ from evalpyramid._errors import Error, TrialError
 from evalpyramid._models.providers import check_url, provider_at
 from evalpyramid._models.usage import billed_usage, field
 from evalpyramid._records.describe import shorten
+from evalpyramid._records.loose import count
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json, as_text, encode
 from evalpyramid._running.adapters import templates
@@ -25,7 +26,7 @@ from evalpyramid._running.serving import call_tool
 from evalpyramid._settings import TEXT, validate
 
 # A 500 is the service's own crash, which must never be retried.
-_OUTAGES = frozenset({429, 502, 503, 504})
+_OUTAGES = frozenset({429, 498, 502, 503, 504, 529})
 _CHAT_PATH = "/chat/completions"
 _KEPT_IN_URL = "%/:?#[]@!$&'()*+,;={}"
 
@@ -234,7 +235,10 @@ class _ChatAgent(_HttpAgent):
         data = _parse(text)
         answer = field(data, "choices", 0, "message")
         if not isinstance(answer, dict):
-            raise self._error(f"answered with no chat completion: {shorten(text, 500)}")
+            # A gateway that has already said 200 can only put its status in the body.
+            who = "provider" if count(field(data, "error", "code")) in _OUTAGES else "agent"
+            message = f"{self.__name__} answered with no chat completion: {shorten(text, 500)}"
+            raise TrialError(message, who=who)
         model = str(field(data, "model") or body["model"])
         live.account.add_usage(billed_usage(field(data, "usage"), model, provider_at(self._url)))
         live.account.add_step("model", model)
