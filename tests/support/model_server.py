@@ -1,19 +1,22 @@
-"""A scripted model on loopback, speaking OpenAI Chat and Responses and Anthropic Messages.
+"""A scripted model on loopback, speaking each API that `model_apis` has.
 
     with ModelServer("Hello", Reply(status=503), verdict("yes")) as server:
         OpenAI(base_url=server.openai_url, api_key="none")
 
 Replies are given out in order and the last one repeats. A reply is text, a `Reply`, or a function
-from the `Request` to either.
+from the `Request` to either. `server.url` is the address for Gemini, Vertex, Bedrock and Ollama.
 """
 
-import gzip
+import contextlib
 import json
 import threading
+import zlib
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
+from support.model_apis import render
 
 
 def verdict(answer, reason="Scripted."):
@@ -32,6 +35,7 @@ class Reply:
     headers: dict = field(default_factory=dict)
     gzipped: bool = False
     drip: bool = False  # send a byte now and then, and never finish
+    pause: float = 0  # seconds between a stream's events
 
 
 def error(status, message="Scripted error.", headers=None, **fields):
@@ -56,6 +60,37 @@ class Request:
     def messages(self):
         return self.body.get("messages", [])
 
+    @property
+    def results(self):
+        """The text of each tool result in the request, whatever its API."""
+        return list(_results([self.body.get(key) for key in ("messages", "contents", "input")]))
+
+
+def _results(value):
+    if isinstance(value, list):
+        for inner in value:
+            yield from _results(inner)
+    elif isinstance(value, dict):
+        kind = str(value.get("type"))
+        if (
+            value.get("role") in ("tool", "function") and "content" in value
+        ) or kind == "tool_result":
+            yield _as_text(value.get("content", ""))
+        elif kind.endswith("_call_output"):
+            yield _as_text(value["output"])
+        elif found := value.get("functionResponse") or value.get("function_response"):
+            yield _as_text(found["response"])
+        elif "toolResult" in value:
+            yield _as_text(value["toolResult"]["content"])
+        else:
+            yield from _results([value.get("content"), value.get("parts")])
+
+
+def _as_text(result):
+    if isinstance(result, list):
+        return "\n".join(_as_text(part.get("text", part.get("json", part))) for part in result)
+    return result if isinstance(result, str) else json.dumps(result)
+
 
 class ModelServer:
     def __init__(self, *replies):
@@ -65,7 +100,7 @@ class ModelServer:
         self._guard = threading.Lock()
         self._http = _Server(("127.0.0.1", 0), _Handler)
         self._http.owner = self
-        self.anthropic_url = f"http://127.0.0.1:{self._http.server_port}"
+        self.url = self.anthropic_url = f"http://127.0.0.1:{self._http.server_port}"
         self.openai_url = self.anthropic_url + "/v1"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -107,128 +142,53 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         request = Request(self.path, {k.lower(): v for k, v in self.headers.items()}, body)
         reply = self.server.owner.reply_to(request)
-        content, kind = _render(request, reply)
-        headers = {"content-type": kind, **reply.headers}
+        if reply.body is None:
+            kind, content = render(request, reply)
+        else:
+            raw = isinstance(reply.body, bytes)
+            kind, content = (
+                "application/json",
+                reply.body if raw else json.dumps(reply.body).encode(),
+            )
+        with contextlib.suppress(ConnectionError):  # the client gave up
+            self._send(reply, kind, content)
+
+    def _send(self, reply, kind, content):
+        is_chunked = isinstance(content, list) and not reply.drip
+        pieces = content if isinstance(content, list) else [content]
+        # A connection that was kept would go on being served after the server has stopped.
+        headers = {"content-type": kind, "connection": "close"}
         if reply.gzipped:
-            content, headers["content-encoding"] = gzip.compress(content), "gzip"
-        try:
-            self.send_response(reply.status)
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
-            while reply.drip and not self.server.owner.closed.wait(0.02):
-                self.wfile.write(b" ")
-            self.wfile.write(content)
-        except ConnectionError:
-            pass  # the client gave up
+            pieces, headers["content-encoding"] = _gzipped(pieces), "gzip"
+        if is_chunked:
+            headers["transfer-encoding"] = "chunked"
+        elif not reply.drip:
+            headers["content-length"] = str(sum(map(len, pieces)))
+        self.send_response(reply.status)
+        for name, value in (headers | reply.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        while reply.drip and not self.server.owner.closed.wait(0.02):
+            self.wfile.write(b" ")
+        for number, piece in enumerate(pieces):
+            if number and reply.pause:
+                self.server.owner.closed.wait(reply.pause)
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece) if is_chunked else piece)
+        if is_chunked:
+            self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_):
         pass
 
 
-def _render(request, reply):
-    if reply.body is not None:
-        raw = isinstance(reply.body, bytes)
-        return reply.body if raw else json.dumps(reply.body).encode(), "application/json"
-    route = request.path.partition("?")[0].rpartition("/")[2]
-    whole, events = {"completions": _chat, "responses": _responses, "messages": _messages}[route](
-        request.body, reply
-    )
-    if not request.body.get("stream"):
-        return json.dumps(whole).encode(), "application/json"
-    lines = [
-        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n"
-        for event in events
-    ]
-    end = "data: [DONE]\n\n" if route == "completions" else ""
-    return ("".join(lines) + end).encode(), "text/event-stream"
-
-
-def _usage(reply, **default):
-    return default if reply.usage is True else reply.usage or None
-
-
-def _arguments(arguments):
-    return arguments if isinstance(arguments, str) else json.dumps(arguments)
-
-
-def _chat(asked, reply):
-    message = {"role": "assistant", "content": reply.text, "refusal": reply.refusal}
-    if reply.calls:
-        message["tool_calls"] = [
-            {
-                "index": index,
-                "id": f"call_{len(asked['messages'])}_{index}",
-                "type": "function",
-                "function": {"name": name, "arguments": _arguments(arguments)},
-            }
-            for index, (name, arguments) in enumerate(reply.calls)
-        ]
-    finish = reply.finish or ("tool_calls" if reply.calls else "stop")
-    usage = _usage(reply, prompt_tokens=100, completion_tokens=20, total_tokens=120)
-    head = {"id": "scripted", "created": 1, "model": asked["model"]}
-    chunk = {**head, "object": "chat.completion.chunk"}
-    events = [
-        {**chunk, "choices": [{"index": 0, "delta": message, "finish_reason": None}]},
-        {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}]},
-    ]
-    if (asked.get("stream_options") or {}).get("include_usage"):
-        events.append({**chunk, "choices": [], "usage": usage})
-    choice = {"index": 0, "message": message, "finish_reason": finish}
-    return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}, events
-
-
-def _responses(asked, reply):
-    text = {"type": "output_text", "text": reply.text, "annotations": []}
-    output = [
-        {"type": "function_call", "call_id": f"call_{i}", "name": name, "arguments": _arguments(a)}
-        for i, (name, a) in enumerate(reply.calls)
-    ] or [
-        {
-            "type": "message",
-            "id": "m",
-            "role": "assistant",
-            "status": "completed",
-            "content": [text],
-        }
-    ]
-    head = {"id": "scripted", "object": "response", "created_at": 1, "model": asked["model"]}
-    usage = _usage(reply, input_tokens=100, output_tokens=20, total_tokens=120)
-    whole = {**head, "status": "completed", "output": output, "usage": usage}
-    begun = {**head, "status": "in_progress", "output": [], "usage": None}
-    return whole, [
-        {"type": "response.created", "response": begun, "sequence_number": 0},
-        {"type": "response.completed", "response": whole, "sequence_number": 1},
-    ]
-
-
-def _messages(asked, reply):
-    content = [{"type": "text", "text": reply.text}] if reply.text else []
-    content += [
-        {"type": "tool_use", "id": f"use_{len(asked['messages'])}_{i}", "name": name, "input": a}
-        for i, (name, a) in enumerate(reply.calls)
-    ]
-    normal = "refusal" if reply.refusal else "tool_use" if reply.calls else "end_turn"
-    stop = {"stop_reason": reply.finish or normal, "stop_sequence": None}
-    usage = _usage(reply, input_tokens=100, output_tokens=20)
-    head = {"id": "scripted", "type": "message", "role": "assistant", "model": asked["model"]}
-    begun = {**head, "content": [], "usage": usage and {**usage, "output_tokens": 1}}
-    events = [{"type": "message_start", "message": begun}]
-    for index, block in enumerate(content):
-        if block["type"] == "text":
-            empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
-        else:
-            partial = json.dumps(block["input"])
-            empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": partial}
-        events += [
-            {"type": "content_block_start", "index": index, "content_block": block | empty},
-            {"type": "content_block_delta", "index": index, "delta": delta},
-            {"type": "content_block_stop", "index": index},
-        ]
-    total = usage and {"output_tokens": usage["output_tokens"]}
-    events += [{"type": "message_delta", "delta": stop, "usage": total}, {"type": "message_stop"}]
-    return {**head, "content": content, **stop, "usage": usage}, events
+def _gzipped(pieces):
+    packer = zlib.compressobj(wbits=31)
+    packed = [packer.compress(piece) + packer.flush(zlib.Z_SYNC_FLUSH) for piece in pieces]
+    return [*packed[:-1], packed[-1] + packer.flush()]

@@ -217,17 +217,18 @@ def read_response(body: Json) -> list[Entry]:
     return entries
 
 
-def read_tools(definitions: Json) -> Iterator[ToolSpec]:
+def read_tools(definitions: Json, *, is_gemini: bool = False) -> Iterator[ToolSpec]:
     for item in items(unpacked(definitions)):
         outer = mapping(item) or mapping(unpacked(item))
         definition = mapping(first(outer, "function", "custom", "toolSpec", "systemTool")) or outer
         if nested := first(outer, "function_declarations", "functionDeclarations", "tools"):
-            yield from read_tools(nested)
+            yield from read_tools(nested, is_gemini="tools" not in outer)
         elif tool := name(definition.get("name")):
             schema = mapping(unpacked(first(definition, *_SCHEMAS)))
             schema = mapping(unpacked(schema.get("json"))) if "toolSpec" in outer else schema
             description = name(definition.get("description")) or ""
-            yield ToolSpec(tool, description, _standard(schema) or None)
+            is_dialect = is_gemini and bool(schema and definition.get("parameters"))
+            yield ToolSpec(tool, description, _standard(schema, is_dialect) or None)
         if definition is outer and "name" not in outer:
             yield from map(ToolSpec, _hosted(outer))
 
@@ -239,8 +240,8 @@ def _hosted(definition: Message) -> list[str]:
     return [*map(str, listed), *(_HOSTED[kind] for kind in kinds if kind in _HOSTED)]
 
 
-def _standard(schema: Json, is_gemini: bool = False) -> Json:
-    """Gemini's dialect as JSON Schema. It is known by its types in capitals."""
+def _standard(schema: Json, is_gemini: bool) -> Json:
+    """Gemini's dialect as JSON Schema. Types in capitals give it away."""
     kind = name(mapping(schema).get("type")) or ""
     if not isinstance(schema, dict) or not (is_gemini or kind.isupper()):
         return schema

@@ -138,8 +138,8 @@ def _label(part: Part) -> str:
 
 def _read_known(part: Part, speaker: Kind) -> Iterable[Entry] | None:
     kind = str(part.get("type") or "")
-    if key := next((key for key in part if key in _KEYED and isinstance(part[key], dict)), None):
-        return [_KEYED[key](part[key])]
+    if keys := [key for key in part if key in _KEYED and isinstance(part[key], dict)]:
+        return [_KEYED[key](part[key]) for key in keys]
     if kind in _REQUESTS or kind.endswith("tool_use") or "toolCallType" in part:
         # Inspect's record of a tool that the provider ran has the result too.
         return [request(part), result(part)] if "result" in part else [request(part)]

@@ -85,19 +85,21 @@ def _add_frames(found: Unframed, body: bytes) -> None:
         size, head = struct.unpack_from(">II", body, start)
         if not head + 16 <= size <= len(body) - start:
             break
-        headers = dict(_aws_headers(body[start + 12 : start + 12 + head]))
-        payload = body[start + 12 + head : start + size - 4]
+        try:
+            found.values.append(_aws_event(body[start + 12 : start + size - 4], head))
+        except (LookupError, TypeError, ValueError):
+            found.has_gap = True
         start += size
-        value = json.loads(payload or "{}")
-        if failure := headers.get(":exception-type") or headers.get(":error-code"):
-            message = mapping(value).get("message") or headers.get(":error-message")
-            found.values.append({"error": {"type": failure, "message": message or failure}})
-        elif headers.get(":event-type") == "chunk":
-            found.add(base64.b64decode(value["bytes"]).decode(errors="replace"))
-        else:
-            found.values.append({headers.get(":event-type"): value})
-    found.has_gap = found.has_gap or bool(found.rest)
     found.rest = body[start:]
+
+
+def _aws_event(data: bytes, head: int) -> Json:
+    headers, value = dict(_aws_headers(data[:head])), json.loads(data[head:] or "{}")
+    if failure := headers.get(":exception-type") or headers.get(":error-code"):
+        message = mapping(value).get("message") or headers.get(":error-message")
+        return {"error": {"type": failure, "message": message}}
+    kind = headers[":event-type"]
+    return json.loads(base64.b64decode(value["bytes"])) if kind == "chunk" else {kind: value}
 
 
 def _aws_headers(data: bytes) -> Iterator[tuple[str, str]]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from evalpyramid._records.loose import first, items, mapping, mappings, unpacked
 from evalpyramid._records.values import Json
 from evalpyramid._traces.apis.routes import Api, Body
+from evalpyramid._traces.parts import request
 
 # Text that comes in pieces. Any other text is repeated whole.
 _GROWING = {
@@ -64,7 +65,9 @@ def _chat(events: list[Body], joined: Joined) -> None:
             continue
         for choice in mappings(event.pop("choices", None)):
             index = choice.get("index") or 0
-            delta = mapping(choice.pop("delta", None)) or mapping(choice.get("message"))
+            whole = mapping(choice.pop("message", None))  # some send it for, or with, the delta
+            joined.names |= {request(call).name or "" for call in mappings(whole.get("tool_calls"))}
+            delta = mapping(choice.pop("delta", whole))
             pieces[index] += mappings(delta.pop("tool_calls", None))
             if call := delta.pop("function_call", None):
                 legacy[index].append({"function": call})
@@ -183,7 +186,8 @@ def _messages(events: list[Body], joined: Joined) -> None:
             whole |= event["message"] | {"content": blocks}
         elif kind == "content_block_start":
             blocks.append(event["content_block"])
-            latest[event.get("index")] = whole.setdefault("content", blocks)[-1]
+            latest[event.get("index")], whole["content"] = blocks[-1], blocks
+            joined.names.add(blocks[-1].get("name") or "")
             if blocks[-1].get("type") == "fallback":
                 whole["model"] = mapping(blocks[-1].get("to")).get("model")
         elif kind == "content_block_delta" and event.get("index") in latest:
@@ -219,6 +223,7 @@ def _converse(events: list[Body], joined: Joined) -> None:
         if kind in ("contentBlockStart", "contentBlockDelta"):
             index, piece = said.get("contentBlockIndex"), mapping(first(said, "start", "delta"))
             piece = _as_converse_block(piece)
+            joined.names.add(mapping(piece.get("toolUse")).get("name") or "")
             if piece and ("start" in said or not piece.keys() <= latest.get(index, {}).keys()):
                 blocks.append({})
                 latest[index] = blocks[-1]
@@ -253,9 +258,9 @@ def _gemini(events: list[Body], joined: Joined) -> None:
         for position, piece in enumerate(mappings(event.pop("candidates", None))):
             candidate = candidates.setdefault(piece.get("index", position), {})
             if content := piece.pop("content", None):
-                held = candidate.setdefault("content", content | {"parts": []})
+                candidate.setdefault("content", content | {"parts": []})
                 for part in items(content.get("parts")):
-                    _add_part(held["parts"], part)
+                    _add_part(candidate["content"]["parts"], part)
             candidate |= piece
         joined.whole |= event | ({"candidates": list(candidates.values())} if candidates else {})
     is_blocked = "blockReason" in mapping(joined.whole.get("promptFeedback"))

@@ -30,7 +30,7 @@ _FINISHES: dict[str, Finish] = {
 }
 _SIGNS_OF_A_CALL = re.compile(
     rb'"(?:(?:tool_?[cC]alls?|function_?[cC]all|toolUse|executableCode|call_id|arguments|bytes)"'
-    rb'(?!\s*:\s*(?:null|\[\s*\]))|type"\s*:\s*"\w*(?:_call|tool_use|_request|program|json_delta)")'
+    rb'(?!\s*:\s*(?:null|\[\s*[]\d]))|type"\s*:\s*"\w*(?:_call|tool_use|_request|program|json_delta)")'
     rb"|\\u00[5-7]"  # a letter that is escaped could hide any of those
 )
 
@@ -153,10 +153,10 @@ def choices(api: Api, whole: Body) -> list[Body]:
 
 
 def _message_parts(item: Body) -> list[Json]:
-    if item.get("type", "message") != "message":
+    if item.get("type", "message" if "content" in item else None) != "message":
         return [item]
     # A compacted conversation repeats what the user said.
-    is_said = item.get("role", "assistant") == "assistant" and item["content"]
+    is_said = item.get("role", "assistant") == "assistant" and item.get("content")
     return (items(item["content"]) or [item["content"]]) if is_said else []
 
 
@@ -196,7 +196,7 @@ def _unread(
         return "an event of the stream could not be parsed"
     if any(may_call_a_tool(dump(event)) for event in joined.strays):
         return "an event of the stream is of an unknown kind, and may ask for a tool"
-    if not said and (not may_be_empty or may_call_a_tool(dump(joined.whole))):
+    if found.values and not said and (not may_be_empty or may_call_a_tool(dump(joined.whole))):
         return "the response is not in this API's form"
     for message in said:
         for block in mappings(message.get("content")):

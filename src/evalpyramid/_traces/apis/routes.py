@@ -40,7 +40,7 @@ def _has(*needs: str) -> Callable[[Body], bool]:
 def _is_chat(body: Body) -> bool:
     """A chat application's own messages have parts, or no role."""
     said = body.get("messages")
-    is_ours = all("role" in one and "parts" not in one for one in mappings(said))
+    is_ours = all("role" in mapping(one) and "parts" not in one for one in items(said))
     return isinstance(said, list) and is_ours and _has("model|anthropic_version")(body)
 
 
