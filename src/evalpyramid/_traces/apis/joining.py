@@ -198,6 +198,7 @@ def _messages(events: list[Body], joined: Joined) -> None:
             counts = {k: v for k, v in mapping(event.get("usage")).items() if v is not None}
             whole |= delta | event | {"usage": mapping(whole.get("usage")) | counts or None}
         elif kind == "message_stop":
+            whole |= event  # Bedrock's own counts
             joined.has_ended = True
         elif kind not in ("ping", "content_block_stop"):
             joined.strays.append(event | {"type": kind, "delta": delta})

@@ -102,10 +102,9 @@ def _read(reply: Reply, route: Route, found: Unframed) -> None:
     reply.usage = _usage(route, joined.whole)
     for holder in (joined.whole, *mappings(joined.whole.get("choices"))):
         reply.error = reply.error or _error(holder)
-    is_explained = bool(
-        reply.error or reply.finish == "refusal" or (route.streams and joined.whole)
-    )
-    reply.unread = _unread(found, joined, said, reply.entries, is_explained)
+    has_only_begun = bool(joined.whole) and not reply.is_whole
+    may_be_empty = has_only_begun or bool(reply.error) or reply.finish == "refusal"
+    reply.unread = _unread(found, joined, said, reply.entries, may_be_empty)
     if not reply.is_whole:
         reply.error = reply.error or "the response broke off before its end"
         if reply.finish is None:  # what was counted so far is not the total

@@ -79,7 +79,11 @@ def _part(part: Body, label: str) -> Iterator[tuple[str, Body]]:
 
 def _messages(whole: Body, _: Route) -> Iterator[Json]:
     stop = {key: whole[key] for key in whole if key.startswith("stop_")}
-    yield {"type": "message_start", "message": whole | dict.fromkeys(stop) | {"content": []}}
+    metrics = {key: whole[key] for key in whole if key.startswith("amazon-")}
+    begun: Body = _without(whole, *metrics) | dict.fromkeys(stop) | {"content": []}
+    if "output_tokens" in mapping(whole.get("usage")):
+        begun["usage"] = whole["usage"] | {"output_tokens": 1}
+    yield {"type": "message_start", "message": begun}
     for index, block in enumerate(mappings(whole.get("content"))):
         keys = [key for key in ("text", "thinking", "signature") if key in block]
         empty: Body = dict.fromkeys(keys, "")
@@ -91,7 +95,7 @@ def _messages(whole: Body, _: Route) -> Iterator[Json]:
         yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
         yield {"type": "content_block_stop", "index": index}
     yield {"type": "message_delta", "delta": stop, "usage": whole.get("usage")}
-    yield {"type": "message_stop"}
+    yield {"type": "message_stop"} | metrics
 
 
 def _converse(whole: Body, _: Route) -> Iterator[Json]:
