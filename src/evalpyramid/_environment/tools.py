@@ -35,7 +35,7 @@ class Definition:
         self.name: str = function.__name__
         self.description = inspect.getdoc(function) or ""
         self.is_async = inspect.iscoroutinefunction(function)
-        self.signature = _resolved_signature(function)
+        self.signature = resolved_signature(function)
         parameters = self.signature.parameters.values()
         self.annotations = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
         if self.signature.return_annotation is not self.signature.empty:
@@ -116,7 +116,7 @@ def _plain_schema(signature: inspect.Signature) -> Json:
     return {"additionalProperties": False, "properties": properties, **required, "type": "object"}
 
 
-def _resolved_signature(function: Callable[..., Any]) -> inspect.Signature:
+def resolved_signature(function: Callable[..., Any]) -> inspect.Signature:
     """With real types for string annotations, which a framework could not look up."""
     signature = inspect.signature(function)
     try:

@@ -7,21 +7,21 @@ stand-in for it, it runs its own code.
 
 import asyncio
 import inspect
-import pkgutil
 import threading
 import types
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NoReturn
 
 from evalpyramid._environment.state import WHOLE_ENVIRONMENT, under_way
-from evalpyramid._environment.tools import Definition, logged
+from evalpyramid._environment.tools import Definition, logged, resolved_signature
 from evalpyramid._errors import Error, TrialError, choices
 from evalpyramid._introspection.entry import KEY, copy_of, hand_over
 from evalpyramid._records.account import current_account
 from evalpyramid._records.evidence import Failure, ToolSpec
+from evalpyramid._records.loose import mapping, unpacked
+from evalpyramid._running.adapters.tool_objects import Target, find, injected_parameters
 from evalpyramid._running.job import Wrapper
 from evalpyramid._running.lanes import LoopLane
 from evalpyramid._running.live import LiveTrial, current_trial
@@ -41,16 +41,6 @@ class Diversion:
     def __reduce__(self) -> tuple[Any, ...]:
         return Diversion, (self.original,)
 
-    @cached_property
-    def definition(self) -> Definition:
-        """Without `self` or `cls`, which is no part of what an agent asked for."""
-        original = self.original
-        return Definition(types.MethodType(original, self) if self.is_method else original)
-
-    @cached_property
-    def is_method(self) -> bool:
-        return list(inspect.signature(self.original).parameters)[:1] in (["self"], ["cls"])
-
     def choose(self) -> Callable[..., Any]:
         live = current_trial.get()
         if live is None and current_account.get() is None:
@@ -65,9 +55,12 @@ class Diversion:
                 return self._err(trials)
             if not trials and self not in live.redirects:  # a later test uses the worker
                 return self.original
-        if live is None or self not in live.stand_ins:
+        return self.original if live is None else self.stand_in(live, self)
+
+    def stand_in(self, live: LiveTrial, key: object) -> Callable[..., Any]:
+        if key not in live.stand_ins:
             return self.original
-        name, stand_in = live.stand_ins[self]
+        name, stand_in = live.stand_ins[key]
         # A tool may be a thin wrapper round the function that it stands in for.
         is_own = not {name, WHOLE_ENVIRONMENT}.isdisjoint(under_way.get())
         return self.original if is_own else stand_in
@@ -89,7 +82,7 @@ class Diversion:
         if not any(self in live.redirects for live in trials):
             return self.original
         # Not an exception, which would end the worker, and leave later trials to wait for it.
-        return _skip_async if self.definition.is_async else _skip
+        return _skip_async if inspect.iscoroutinefunction(self.original) else _skip
 
 
 def _skip(*_: object, **__: object) -> None:
@@ -123,71 +116,101 @@ def divert(function: types.FunctionType) -> Diversion:
 Function = Callable[..., Any]
 
 
-def intercept(
-    agent: Function, /, *functions: str | Function, **renamed: str | Function
-) -> Function:
+def intercept(agent: Function, /, *functions: object, **renamed: object) -> Function:
     """The agent, with these functions of its application treated as tools during its trials.
 
     A function is redirected to the environment's tool of the same name if there is one. Otherwise
-    it runs, and is logged. Give the function or its dotted path. A keyword names the tool that it
-    is redirected to, which must then exist.
+    it runs, and is logged. Give the function, a tool of OpenAI Agents, LangChain or Pydantic AI, or
+    the dotted path of either. A keyword names the tool that it is redirected to, which must exist.
     """
     if not callable(agent) or not (functions or renamed):
         raise Error(
             "ep.intercept takes the agent, and then the functions to intercept, as in "
             'ep.intercept(agent, "app.billing.refund").'
         )
-    found: dict[str, types.FunctionType] = {}
-    paths: dict[str, str] = {}
+    found: dict[str, Target] = {}
     for tool, given in [*((None, given) for given in functions), *renamed.items()]:
-        function = _resolve(given)
-        name = tool or (given if isinstance(given, str) else function.__name__)
-        name = name.replace(":", ".").rpartition(".")[2]
-        if found.setdefault(name, function) is not function:
+        target = find(given)
+        if not (name := tool or target.name):
+            raise Error(
+                f"{target.path} has no name until it is made. Give ep.intercept an instance."
+            )
+        if found.get(name, target).functions != target.functions:
             raise Error(
                 f"Two intercepted functions are both {name!r}. Name one: tool_name=function."
             )
-        own = f"{function.__module__}.{function.__qualname__}"
-        paths[name] = given if isinstance(given, str) else own
-    return _Intercepted(agent, found, set(renamed), paths)
+        for other in found.values():
+            is_shared = not set(other.functions).isdisjoint(target.functions)
+            if is_shared and other.name != target.name and other.is_object and not other.instances:
+                raise Error(
+                    f"The tools {other.name!r} and {target.name!r} run the same function, so "
+                    "ep.intercept cannot tell their calls apart. Give it only one of them."
+                )
+        found[name] = target
+    return _Intercepted(agent, found, set(renamed))
 
 
-def _resolve(given: object) -> types.FunctionType:
-    found = given
-    if isinstance(given, str):
-        try:
-            found = pkgutil.resolve_name(given)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise Error(f"ep.intercept cannot find {given!r} ({error}). Correct it.") from None
-    found = getattr(found, "__func__", found)
-    if not isinstance(found, types.FunctionType):
-        raise Error(
-            f"ep.intercept was given {given!r}, a {type(found).__name__}, but it takes functions "
-            "written in Python. Name the function that calls it, or the one that it wraps."
+class _Parameters:
+    """A function as its model knows it: without `self`, and what a framework passes to it."""
+
+    def __init__(self, function: Function, target: Target) -> None:
+        whole = resolved_signature(function)
+        names = [*whole.parameters]
+        self._takes_json = target.takes_json
+        self.hidden = target.injected | injected_parameters(function, whole)
+        self.hidden |= {"self", "cls"} & {*names[:1]}
+        self._positions = {
+            position: name
+            for position, (name, one) in enumerate(whole.parameters.items())
+            if name in self.hidden and one.kind <= one.POSITIONAL_OR_KEYWORD
+        }
+        shown = [one for one in whole.parameters.values() if one.name not in self.hidden]
+        if target.takes_json:
+            shown = [inspect.Parameter("arguments", inspect.Parameter.VAR_KEYWORD)]
+        known: Any = copy_of(_skip_async if inspect.iscoroutinefunction(function) else _skip)  # type: ignore[arg-type]
+        known.__name__ = function.__name__
+        known.__doc__ = target.description or inspect.getdoc(function)
+        known.__signature__, known.__annotations__ = whole.replace(parameters=shown), {}
+        # The schema must be that of the arguments as they are logged.
+        offered = mapping(mapping(target.schema).get("properties")).keys()
+        fits = offered == {one.name for one in shown} or any(p.kind is p.VAR_KEYWORD for p in shown)
+        known.schema = (target.schema if fits else None) or getattr(function, "schema", None)
+        self.definition = Definition(known)
+
+    def split(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any], dict[str, Any]]:
+        """The arguments that the model chose, by position and by name; and then the others."""
+        if self._takes_json:
+            text = [*args, *kwargs.values()][-1]
+            arguments = unpacked(text or "{}")
+            return (), arguments if isinstance(arguments, dict) else {"arguments": text}, {}
+        if not self.hidden:
+            return args, kwargs, {}
+        others = {name: args[at] for at, name in self._positions.items() if at < len(args)}
+        others |= {name: value for name, value in kwargs.items() if name in self.hidden}
+        return (
+            tuple(value for at, value in enumerate(args) if at not in self._positions),
+            {name: value for name, value in kwargs.items() if name not in self.hidden},
+            others,
         )
-    if inspect.isgeneratorfunction(found) or inspect.isasyncgenfunction(found):
-        raise Error(f"{found.__name__} is a generator, and has no result to log. Name its caller.")
-    return found
 
 
 class _Intercepted(Wrapper):
     """What `intercept` returns."""
 
-    def __init__(
-        self,
-        agent: Function,
-        functions: dict[str, types.FunctionType],
-        renamed: set[str],
-        paths: dict[str, str],
-    ) -> None:
+    def __init__(self, agent: Function, targets: dict[str, Target], renamed: set[str]) -> None:
         self.agent = agent
-        self.names = [f"{name} {function.__qualname__}" for name, function in functions.items()]
-        self._functions = functions
+        self.names = [f"{name} {one.functions[0].__qualname__}" for name, one in targets.items()]
+        self._targets = targets
         self._renamed = renamed
-        self._paths = paths
+        self._parameters: dict[tuple[str, Diversion], _Parameters] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_parameters": {}}
 
     def intercepts(self) -> dict[str, str]:
-        return self._paths
+        return {name: target.path for name, target in self._targets.items()}
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Error(
@@ -196,55 +219,91 @@ class _Intercepted(Wrapper):
         )
 
     def tool_names(self) -> list[str]:
-        return list(self._functions)
+        return list(self._targets)
 
     def set_up(self, live: LiveTrial) -> list[ToolSpec]:
-        recorded = []
-        for name, function in self._functions.items():
-            diversion = divert(function)
-            if name in live.tools:
-                live.stand_ins[diversion] = name, _redirected(diversion, live.tools[name], live)
-                live.redirects.add(diversion)
-            elif name in self._renamed:
+        recorded = {}
+        for name, target in self._targets.items():
+            if name not in live.tools and name in self._renamed:
                 advice = choices(name, [tool.__name__ for tool in live.tools])
                 message = (
                     f"ep.intercept redirects to the tool {name!r}, but there is none. {advice}"
                 )
                 raise TrialError(message, who="environment")
-            else:
-                live.stand_ins[diversion] = name, _recorded(diversion, name, live)
-                recorded.append(replace(diversion.definition.spec, name=name))
-            with _diverting:
-                diversion.trials.add(live)
-        return recorded
+            # A function that a model knows by another name is still redirected by its own.
+            names = [name] if target.is_object else [name, target.own_name]
+            tool = next((one for one in names if one in live.tools), None)
+            for diversion in map(divert, target.functions):
+                if (parameters := self._parameters.get((name, diversion))) is None:
+                    parameters = _Parameters(diversion.original, target)
+                    self._parameters[name, diversion] = parameters
+                if tool:
+                    call = _redirected(parameters, live.tools[tool], live)
+                    live.redirects.add(diversion)
+                else:
+                    call = _recorded(parameters, diversion.original, name, live)
+                    recorded[name] = replace(parameters.definition.spec, name=name)
+                _stand_in(live, diversion, target, tool or name, call)
+        return [*recorded.values()]
 
 
-def _recorded(diversion: Diversion, name: str, live: LiveTrial) -> Function:
+def _stand_in(
+    live: LiveTrial, diversion: Diversion, target: Target, name: str, call: Function
+) -> None:
+    def for_instance(tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        meant = tool.name if (diversion, tool.name) in live.stand_ins else type(tool)
+        return diversion.stand_in(live, (diversion, meant))(tool, *args, **kwargs)
+
+    if target.gives_pair:
+        call = _as_pair(call, inspect.iscoroutinefunction(diversion.original))
+    if target.instances:
+        live.stand_ins[diversion, target.instances] = name, call
+        live.stand_ins[diversion] = WHOLE_ENVIRONMENT, for_instance
+    else:
+        live.stand_ins[diversion] = name, call
+    with _diverting:
+        diversion.trials.add(live)
+
+
+def _as_pair(call: Function, is_async: bool) -> Function:
+    """An environment's tool, or a fault, may give the content alone."""
+
+    def paired(result: Any) -> Any:
+        return result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return paired(await call(*args, **kwargs))
+
+    return call_async if is_async else lambda *args, **kwargs: paired(call(*args, **kwargs))
+
+
+def _recorded(parameters: _Parameters, function: Function, name: str, live: LiveTrial) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
-        function = diversion.original
-        if diversion.is_method:
-            function, args = types.MethodType(function, args[0]), args[1:]
-        return logged(diversion.definition, function, live.log, name)(*args, **kwargs)
+        def as_called(*_: Any, **__: Any) -> Any:
+            return function(*args, **kwargs)
+
+        by_position, by_name, _ = parameters.split(args, kwargs)
+        return logged(parameters.definition, as_called, live.log, name)(*by_position, **by_name)
 
     return call
 
 
-def _redirected(diversion: Diversion, tool: Function, live: LiveTrial) -> Function:
-    definition = diversion.definition
+def _redirected(parameters: _Parameters, tool: Function, live: LiveTrial) -> Function:
+    definition = parameters.definition
     takes = inspect.signature(tool).parameters
     defaults = {
         name: parameter.default
         for name, parameter in definition.signature.parameters.items()
         if parameter.default is not parameter.empty and name in takes
     }
-    renames = not takes.keys() <= definition.signature.parameters.keys()
+    renames = not takes.keys() <= {*definition.signature.parameters, *parameters.hidden}
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        args = args[1:] if diversion.is_method else args
+        args, kwargs, others = parameters.split(args, kwargs)
         if renames:
             return tool(*args, **kwargs)
         # By name, so that the tool may leave out what it has no use for, such as a connection.
-        given = defaults | definition.name_arguments(args, kwargs)
+        given = defaults | others | definition.name_arguments(args, kwargs)
         return tool(**{name: value for name, value in given.items() if name in takes})
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
