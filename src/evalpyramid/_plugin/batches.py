@@ -74,6 +74,8 @@ class Batches:
     def _needs_own_world(self, item: pytest.Function) -> str | None:
         if own := self.fixtures.own(item):
             return f"the fixture {own[0]!r}"
+        if spy := self._player.spies.may_be_read_by(item):
+            return f"the fixture {spy!r} (a mock is read)"
         # A decorator may patch something for as long as its own test runs.
         ours = getattr(item.function, "evalpyramid_test", None)
         if ours is not item.function or hasattr(ours.__wrapped__, "__wrapped__"):
@@ -193,7 +195,8 @@ class Batches:
         for definition, why in renewed.items():
             run.note(f"Each isolated trial set up the fixture {definition.argname!r} again: {why}.")
         compat.prepare_to_fork(items.values())
-        for place in batch.values():
+        for item, place in batch.items():
+            self._player.spies.prepare_to_fork(item)
             Checklist(place.task.test)  # its source is then read once, and not by each process
         inherited = Inherited(renewed)
 

@@ -89,6 +89,21 @@ class Fixtures:
     def own(self, item: pytest.Function) -> list[str]:
         return self._needs_of(item).own
 
+    def wider(self, item: pytest.Function) -> dict[str, Any]:
+        """The definitions of those that it shares with other tests, by name."""
+        needed = self._needs_of(item).fixtures.items()
+        return {name: one for name, one in needed if one and not compat.is_per_test(item, one)}
+
+    def value(self, definition: Any) -> object:
+        return active.value if (active := self._active.get(definition)) else None
+
+    def is_shared(self, name: str, item: pytest.Function, later: pytest.Function) -> bool:
+        """Whether a later test would get the very value that is set up for this one."""
+        definition = self.wider(item)[name]
+        active = self._active.get(definition)
+        is_same = self.wider(later).get(name) is definition
+        return is_same and active is not None and active.node in later.listchain()
+
     def are_unnamed(self, item: pytest.Function) -> bool:
         """Whether it has fixtures of its own, and its code takes none of them."""
         needs = self._needs_of(item)

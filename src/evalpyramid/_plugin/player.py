@@ -12,8 +12,9 @@ from evalpyramid._engine.played import Played, Trouble
 from evalpyramid._engine.run import Run
 from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._plugin import Listener, compat
-from evalpyramid._plugin.collection import names_ep_run
+from evalpyramid._plugin.collection import Collection, names_ep_run
 from evalpyramid._plugin.fixtures import Fixtures
+from evalpyramid._plugin.spies import Spies
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK
 from evalpyramid._running import logs
@@ -36,6 +37,7 @@ class Turn:
     on_checked: Callable[[Played], object] = lambda _: None
     played: Played = field(default_factory=Played)
     inline: InlineTrial | None = None
+    is_isolated: bool = False
 
     def admit(self, task: Task, job: Job) -> bool:
         """It was admitted as a whole."""
@@ -46,11 +48,14 @@ class Turn:
 class Player:
     """The session asks it first, whenever a test calls for an agent or ends a phase."""
 
-    def __init__(self, run: Run, listener: Listener, soft_failures: SoftFailures) -> None:
+    def __init__(
+        self, run: Run, collection: Collection, listener: Listener, soft_failures: SoftFailures
+    ) -> None:
         self._listener = listener
         self.turn: Turn | None = None
         self.run = run
         self.fixtures = Fixtures(run.settings.ignore_fixtures)
+        self.spies = Spies(self.fixtures, collection)
         self._soft_failures = soft_failures
 
     def play(self, item: pytest.Function, turn: Turn, *, is_last: bool = False) -> Played:
@@ -76,6 +81,8 @@ class Player:
             for trouble in (one for one in turn.played.troubles if one.when == report.when):
                 cause = compat.cause_of(report).partition("\n")[0]
                 trouble.text = f"{cause}\n\n{report.longreprtext}"
+        if misled := self.spies.take_misled():
+            turn.played.troubles.append(Trouble("teardown", misled))
         return turn.played
 
     def run_task(self, turn: Turn, arguments: Mapping[str, Any]) -> None:
@@ -107,6 +114,10 @@ class Player:
     def phase_ended(self, turn: Turn, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         error, played, inline = compat.error_of(item, call), turn.played, turn.inline
         when = cast("Literal['setup', 'call', 'teardown']", call.when)
+        if when == "setup":
+            self.spies.trial_begins(cast(pytest.Function, item))
+        elif when == "call":
+            self.spies.trial_ends(cast(pytest.Function, item), is_isolated=turn.is_isolated)
         if error is not None:
             trouble = Trouble(when, str(error), error=error)
             if compat.is_skip(error) or isinstance(error, pytest.xfail.Exception):

@@ -51,7 +51,8 @@ def play_in_own_process(
     reseed(inherited.generators, f"{order.task} {order.number}")
     stored = unpack_evidence(order.stored) if order.stored else None
     try:
-        played = player.play(item, Turn(task, order.number, stored, pay_for), is_last=True)
+        turn = Turn(task, order.number, stored, pay_for, is_isolated=True)
+        played = player.play(item, turn, is_last=True)
     except KeyboardInterrupt:
         compat.tear_down(item.session)
         raise

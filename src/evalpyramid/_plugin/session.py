@@ -101,7 +101,7 @@ class RunSession(Session):
         self, config: pytest.Config, listener: Listener, options: Mapping[str, Any]
     ) -> None:
         super().__init__(config, listener, options)
-        self._player = Player(self.run, listener, self._soft_failures)
+        self._player = Player(self.run, self.collection, listener, self._soft_failures)
         self._batches = Batches(self.run, self.collection, self._player, self._soft_failures)
         self._worlds = OwnWorlds(self.run, self.collection, self._batches, self._player)
         self._ending = Ending(config, listener, self.run)
