@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evalpyramid import questions
-    from evalpyramid._environment.faults import fault
+    from evalpyramid._environment.faults import fault, model_fault
     from evalpyramid._environment.replay import replay
     from evalpyramid._environment.tools import Tools, tool
     from evalpyramid._errors import Error
@@ -35,6 +35,7 @@ __all__ = [
     "mcp_environment",
     "meter",
     "model",
+    "model_fault",
     "questions",
     "replay",
     "run",
@@ -59,6 +60,7 @@ _HOMES = {
     "mcp_environment": "_running.adapters.mcp_environment",
     "meter": "_models.metering",
     "model": "_models.model",
+    "model_fault": "_environment.faults",
     "replay": "_environment.replay",
     "run": "_plugin.api",
     "run_async": "_plugin.api",

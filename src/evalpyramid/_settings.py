@@ -4,6 +4,7 @@ Every pytest run imports this for the flags, so it imports little.
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -24,6 +25,13 @@ def _is_number(value: Any) -> bool:
 
 def _is_texts(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _is_patterns(value: Any) -> bool:
+    try:
+        return _is_texts(value) and not any(re.compile(one).fullmatch("") for one in value)
+    except re.error:
+        return False
 
 
 def _is_prices(value: Any) -> bool:
@@ -50,6 +58,10 @@ CONFIDENCE: Rule = (
 _GRADERS: Rule = (
     f"a list from {', '.join(_EVERY_GRADER)}, with code in it",
     lambda v: _is_texts(v) and {"code"} <= set(v) <= set(_EVERY_GRADER),
+)
+_PATTERNS: Rule = (
+    "a list of regular expressions that do not match empty text, as ['\\d{4}-\\d\\d-\\d\\d']",
+    _is_patterns,
 )
 _PRICES: Rule = (
     'dollars per million tokens by model, as { "my-model" = { input = 0.1, output = 0.4 } }',
@@ -101,11 +113,19 @@ class Settings:
     regrade: str | None = _option(
         TEXT, None, "RUN: grade a stored run with today's checks, and call no agent"
     )
+    replay: str | None = _option(
+        TEXT, None, "RUN[:N]: run today's code on a run's recordings, or on those of its trial N"
+    )
+    replay_patterns: tuple[str, ...] = _option(_PATTERNS, ())
+    record: bool = _option(SWITCH, True)
     changed: bool = _option(
         SWITCH, False, "run only the tasks that a change can affect, and reuse the rest"
     )
     sweep: bool = _option(
         SWITCH, False, "also run each task with each tool failing, against its always-checks"
+    )
+    sweep_model: bool = _option(
+        SWITCH, False, "the same with each kind of fault of the agent's model"
     )
 
     judge: str | None = _option(

@@ -110,7 +110,7 @@ def sse(*events):
             "m",
         ),
         ("/v1/messages?beta=true", CHAT, "messages", "/messages", "m"),
-        ("/v1/messages/count_tokens", CHAT, "count", "/messages/count_tokens", "m"),
+        ("/v1/messages/count_tokens", CHAT, "aside", "/messages/count_tokens", "m"),
         (
             "/v1/projects/p/models/c@1:rawPredict",
             CLAUDE,

@@ -187,7 +187,7 @@ def test_a_budget_counts_hidden_reasoning_at_the_users_price(project, model_serv
     assert "It has spent $0.60" in result.text
 
 
-def test_a_metered_stream_counts_its_compaction(model_server):
+def test_a_metered_stream_counts_its_compaction(model_server, as_in_a_script):
     from anthropic import Anthropic
 
     model_server.script(Reply("Hi", usage=COMPACTED))

@@ -1,15 +1,19 @@
 """Token counts through the real SDKs, and their prices."""
 
 import asyncio
+import functools
 
 import pytest
 from support.judging import Panel
 from support.model_server import Reply, error, verdict
 
+import evalpyramid as ep
 from evalpyramid._errors import Error
 from evalpyramid._models.metering import meter
+from evalpyramid._models.recording.clients import watching_clients
+from evalpyramid._models.recording.recorder import Recorder, current_recorder
 from evalpyramid._models.usage import price
-from evalpyramid._records.account import Account, current_account
+from evalpyramid._records.account import Account
 from evalpyramid._records.evidence import Usage
 
 ASK = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
@@ -18,9 +22,12 @@ WITH_USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 
 @pytest.fixture
 def account():
-    token = current_account.set(Account())
-    yield current_account.get()
-    current_account.reset(token)
+    recorder = Recorder(Account())
+    recorder.spender = lambda: "agent"
+    token = current_recorder.set(recorder)
+    with watching_clients:
+        yield recorder.account
+    current_recorder.reset(token)
 
 
 @pytest.fixture
@@ -63,19 +70,21 @@ def test_every_way_of_calling_is_counted_once(model_server, account, openai, ant
     assert [(step.kind, step.name) for step in account.steps] == [("model", "m")] * 9
 
 
-def test_trials_that_share_an_async_client_keep_their_own_counts(model_server):
+def test_trials_that_share_an_async_client_keep_their_own_counts(model_server, as_in_a_script):
     from anthropic import AsyncAnthropic
     from openai import AsyncOpenAI
 
-    async def trial(gpt, claude, rounds):
-        current_account.set(Account())
+    async def agent(gpt, claude, rounds):
         for _ in range(rounds):
             await gpt.chat.completions.create(**ASK)
             [chunk async for chunk in await gpt.chat.completions.create(**ASK, **WITH_USAGE)]
             await claude.messages.create(**ASK, max_tokens=9)
             async with claude.messages.stream(**ASK, max_tokens=9) as stream:
                 await stream.get_final_message()
-        return counts(current_account.get())
+
+    async def trial(*given):
+        calls = (await ep.run_async(functools.partial(agent, *given), "Go")).model_calls
+        return [(call.input_tokens, call.output_tokens) for call in calls]
 
     async def both():
         async with meter(AsyncOpenAI()) as gpt, meter(AsyncAnthropic()) as claude:

@@ -10,7 +10,7 @@ from evalpyramid._audit.call_faults import CallFaults
 from evalpyramid._audit.controls import run_controls
 from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_passed
 from evalpyramid._audit.mutants import Mutant, has_reply, reply_faults
-from evalpyramid._audit.world import Inference, Replay, World, why_not_rebuilt
+from evalpyramid._audit.world import Inference, Rerun, World, why_not_rebuilt
 from evalpyramid._errors import Error, StopRun
 from evalpyramid._gate.results import check_title
 from evalpyramid._records.audit import Audit, FaultKind, KindFigures, Survivor, Unaudited
@@ -161,7 +161,7 @@ class Auditor:
         job = task.jobs[index] if index < len(task.jobs) else None
         if job and job.env and not is_missing(recorded.state):
             obstacle = why_not_rebuilt(task, job, recorded.initial_state)
-            if not obstacle and (replay := Replay.if_faithful(job, recorded)):
+            if not obstacle and (replay := Rerun.if_faithful(job, recorded)):
                 return replay
             if any(call.changed_state for call in recorded.calls):
                 note = _INFERRED.replace("OBSTACLE", obstacle or _UNFAITHFUL)

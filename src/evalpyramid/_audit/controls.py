@@ -40,6 +40,7 @@ def _do_nothing(examiner: Examiner, task: Task, trial: TrialRecord) -> tuple[boo
         ended="no answer",
         tool_log="reported" if recorded.tool_log == "missing" else recorded.tool_log,
         log="",
+        recording=None,
     )
     grade = examiner.grade(task, trial.number, idle)
     if objections(grade):

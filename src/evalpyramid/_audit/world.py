@@ -61,7 +61,7 @@ def assemble(recorded: Evidence, calls: Sequence[tuple[Call, Json]], final: Json
     return replace(recorded, calls=log, state=final)
 
 
-class Replay:
+class Rerun:
     """Makes the calls on a fresh environment."""
 
     replays = True
@@ -71,7 +71,7 @@ class Replay:
         self._job = replace(job, script=script_of(""), faults=(), must_be_fresh=True)
 
     @classmethod
-    def if_faithful(cls, job: Job, recorded: Evidence) -> "Replay | None":
+    def if_faithful(cls, job: Job, recorded: Evidence) -> "Rerun | None":
         """None unless the recorded calls give the recorded results and state, twice over."""
         world = cls(replace(job, max_calls=job.max_calls + 1), recorded)
         for _ in range(2):

@@ -40,7 +40,8 @@ def show(
         trial: The trial's number. By default, the first that did not pass.
         json: Print JSON.
         markdown: Print the summary for a pull request.
-        verbose: A row for every task, however many there are.
+        verbose: A row for every task, however many there are. Of a trial, all that its
+            model was told.
     """
     if markdown and (json or task or trial is not None):
         raise Error("--markdown prints the whole run's summary. Use it without other options.")
@@ -53,7 +54,7 @@ def show(
                 print_json(asdict(stored) | {"grade": grade and asdict(grade)})
             else:
                 page = new_page()
-                write_timeline(page, found, stored, grade)
+                write_timeline(page, found, stored, grade, prompts=verbose)
                 print_page(page)
             return 0
         summary = summarize(store, record)

@@ -10,16 +10,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol, cast
 
-from evalpyramid._engine.scheduler import add_prices
+from evalpyramid._engine.scheduler import apply_settings
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._grading.checklist import Checklist, DeferredCheck, SoftFailures
+from evalpyramid._grading.forbidden import check_forbidden
 from evalpyramid._grading.judging.checks import JudgedCheck
 from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._grading.trial import Trial
 from evalpyramid._records.evidence import Evidence, Failure
 from evalpyramid._records.grades import CheckResult
 from evalpyramid._running import logs
-from evalpyramid._running.job import Job, Say
+from evalpyramid._running.job import Job, Replay, Say
 from evalpyramid._running.runner import run_here, run_one
 from evalpyramid._settings import Settings
 from evalpyramid._tasks.task import Task, trial_seed
@@ -86,6 +87,7 @@ class InlineTrial:
         number: int = 1,
         *,
         stored: Evidence | None = None,
+        replay: Replay | None = None,
         payer: Payer | None = None,
         soft_failures: SoftFailures = list,
         ran: Callable[[Job, Evidence], None] = lambda job, evidence: None,
@@ -98,7 +100,9 @@ class InlineTrial:
         self._number = number
         self._is_stored = stored is not None
         self._payer = payer
-        self._unrecalled = list(self.parts)
+        # Even an agent run that counts nowhere asks no model in a replay.
+        self._replay = replay or (Replay([], "") if settings.replay else None)
+        self._unrecalled = list(replay.parts if replay else self.parts)
         self._lock = threading.Lock()
         if task:
             self.checklist.watch.open(threads=True)
@@ -113,24 +117,24 @@ class InlineTrial:
         __tracebackhide__ = True
         self.checklist.watch.stop()
         if self._is_stored:
-            return self._trial(self._recall(job))
+            return self._trial(job, self._recall(job))
         while (index := self._admit(job)) is None:
             time.sleep(_POLL_SECONDS)
         with logs.captured(echo=True):
             evidence = run_here(self._numbered(job), self._seed(index))
-        return self._trial(self._keep(index, job, evidence))
+        return self._trial(job, self._keep(index, job, evidence))
 
     async def run_async(self, job: Job) -> Trial[Any]:
         __tracebackhide__ = True
         self.checklist.watch.stop()
         if self._is_stored:
-            return self._trial(self._recall(job))
+            return self._trial(job, self._recall(job))
         while (index := self._admit(job)) is None:
             await asyncio.sleep(_POLL_SECONDS)
         with logs.captured(echo=True):
             future = run_one(self._numbered(job), self._seed(index), asyncio.get_running_loop())
             evidence = await asyncio.wrap_future(future)
-        return self._trial(self._keep(index, job, evidence))
+        return self._trial(job, self._keep(index, job, evidence))
 
     def close(self, error: BaseException | None, names_ep_run: Callable[[], bool] = bool) -> None:
         """The test has ended. An agent's own error is in the evidence, and is no failed check."""
@@ -144,18 +148,21 @@ class InlineTrial:
         self.checklist.watch.close()
         self.checklist.collected = False
 
-    def _recall(self, job: Job) -> Evidence:
-        """The next part with the same first message, since threads ask in any order."""
+    def _next_part(self, job: Job) -> Evidence | None:
+        """The next one with the same first message, since threads ask in any order."""
         first, left = job.script[0], self._unrecalled
         said = [first.message] if isinstance(first, Say) else []
+        fits = (i for i, part in enumerate(left) if [t.message for t in part.turns[:1]] == said)
+        return left.pop(next(fits, 0)) if left else None
+
+    def _recall(self, job: Job) -> Evidence:
         with self._lock:
-            if not left:
+            if (part := self._next_part(job)) is None:
                 raise TrialError(
                     "The stored trial has no evidence of this agent run.", who="grader"
                 )
-            fits = (i for i, part in enumerate(left) if [t.message for t in part.turns[:1]] == said)
-            part = left.pop(next(fits, 0))
-            if self._task and len(self.parts) - len(left) > len(self._task.inline_jobs):
+            recalled = len(self.parts) - len(self._unrecalled)
+            if self._task and recalled > len(self._task.inline_jobs):
                 self._task.inline_jobs.append(job)
         return part
 
@@ -169,7 +176,12 @@ class InlineTrial:
 
     def _numbered(self, job: Job) -> Job:
         """The runs of one trial may share what they like, and so may different tests."""
-        return replace(job, series=(self._task.record.id if self._task else "", self._number))
+        job = replace(job, series=(self._task.record.id if self._task else "", self._number))
+        if self._replay is None:
+            return job
+        with self._lock:
+            parts = [self._next_part(job) or Evidence()]
+        return replace(job, replay=replace(self._replay, parts=parts))
 
     def _seed(self, index: int) -> int:
         if self._task is None:
@@ -180,16 +192,20 @@ class InlineTrial:
         self._ran(job, evidence)
         with self._lock:
             payer = self._payer
-            kept = payer.pay_for(evidence) if payer else add_prices(evidence, self.settings)
+            kept = payer.pay_for(evidence) if payer else apply_settings(evidence, self.settings)
             self.parts[index] = kept
         return kept
 
-    def _trial(self, evidence: Evidence) -> Trial[Any]:
+    def _trial(self, job: Job, evidence: Evidence) -> Trial[Any]:
         __tracebackhide__ = True
         if self._task:
             self.checklist.watch.start(callers=True)
         if error := evidence.error:
             message = f"The {error.who} erred ({error.kind}). {error.message}\n{error.traceback}"
             raise TrialError(message.strip(), who=error.who, kind=error.kind)
+        if job.forbidden or evidence.stopped_at:
+            self.checklist.add(result := check_forbidden(evidence, job.forbidden, self.checklist))
+            if evidence.stopped_at:
+                raise TrialError(result.message, who="agent", kind="forbidden")
         task = self._task.record.id if self._task else ""
         return Trial(evidence, self.checklist, task=task, number=self._number)

@@ -20,6 +20,7 @@ from evalpyramid._grading.checklist import Checklist, DeferredCheck
 from evalpyramid._records.evidence import Evidence, Failure
 from evalpyramid._records.secrets import redactor
 from evalpyramid._running.handover import pack_evidence, recover, unpack_evidence
+from evalpyramid._running.job import Replay
 from evalpyramid._running.supervisor import Channel, Ended, Supervisor, Target
 
 _RESULT = b"result "
@@ -32,6 +33,7 @@ class Order(NamedTuple):
     number: int
     seconds: float  # that the process has, until its agent starts
     stored: str | None = None  # evidence, in place of running the agent
+    replay: Replay | None = None
 
 
 def send_back(played: Played, channel: Channel) -> None:
@@ -101,7 +103,8 @@ class ProcessRunner:
 
     def submit(self, ticket: int, work: Work, seconds: float, stored: Evidence | None) -> None:
         packed = pack_evidence(stored) if stored else None
-        self._waiting.append((ticket, Order(work.task.record.id, work.number, seconds, packed)))
+        order = Order(work.task.record.id, work.number, seconds, packed, work.replay)
+        self._waiting.append((ticket, order))
         self._start_next()
 
     def _start_next(self) -> None:

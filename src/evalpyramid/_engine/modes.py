@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from evalpyramid._engine.inputs import Inputs
 from evalpyramid._engine.project import git_state
@@ -12,6 +13,7 @@ from evalpyramid._errors import Error
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
 from evalpyramid._records.runs import Grading, Launch, Policy, Problem, RunRecord, TaskRecord
+from evalpyramid._running.job import Replay
 from evalpyramid._settings import Settings
 from evalpyramid._store.runs import now
 from evalpyramid._store.store import Store
@@ -30,6 +32,7 @@ class Work:
     borrowed: int | None = None  # the id of another run's trial, to be copied into this one
     launch: Launch | None = None
     grade: Grade | None = None  # where its body cannot be believed without its agent
+    replay: Replay | None = None  # the recording that it is played on
 
     @property
     def needs_agent(self) -> bool:
@@ -40,7 +43,9 @@ class Mode:
     """Afresh: a new run, in which every trial is run. The other modes say how they differ."""
 
     continued: RunRecord | None = None  # the stored run that this one goes on with
+    earlier: RunRecord | None = None  # that, or the one that it replays: the tasks are its own
     calls_agents = True
+    is_replay = False  # its trials are those of another run, so the gate plans none
 
     def __init__(self, settings: Settings, open_store: Callable[[], Store], today: Today) -> None:
         self._today = today
@@ -49,8 +54,8 @@ class Mode:
 
     @cached_property
     def stored(self) -> dict[str, TaskRecord]:
-        """The tasks that the run has already."""
-        run = self.continued
+        """The tasks of the `earlier` run."""
+        run = self.earlier
         return {task.id: task for task in self._open_store().runs.tasks(run.id)} if run else {}
 
     def recorded_tools(self) -> list[str] | None:
@@ -72,9 +77,13 @@ class Mode:
     def _afresh(self, task: Task, number: int) -> Work:
         return Work(task, number)
 
-    def needs(self, task: Task, number: int) -> bool:
-        """Before the run is open: whether this trial of an ordinary test is to be taken up."""
+    def takes(self, task: Task, number: int) -> bool:
+        """Before the run is open: whether to take up a task, or this trial of an ordinary test."""
         return True
+
+    def about(self) -> dict[str, Any]:
+        """The fields of a new run's record in which it differs."""
+        return {}
 
     def clears(self, problem: Problem) -> bool:
         """Whether a failure of an earlier sitting no longer stands if its test or file passes."""
@@ -118,7 +127,7 @@ class Resumed(Mode):
         self, settings: Settings, open_store: Callable[[], Store], today: Today, run: RunRecord
     ) -> None:
         super().__init__(settings, open_store, today)
-        self.continued = run
+        self.continued = self.earlier = run
 
     @cached_property
     def _earlier(self) -> Earlier:
@@ -157,6 +166,7 @@ class Resumed(Mode):
                 severity=today.severity,
                 scope=today.scope,
                 tags=today.tags,
+                forbidden=today.forbidden,
                 min_pass_rate=today.min_pass_rate,
                 fingerprints=fingerprints,
             )
@@ -251,7 +261,9 @@ class Resumed(Mode):
         store.runs.save_grading(run, replace(grading, outdated=[]))
         return len(stale)
 
-    def needs(self, task: Task, number: int) -> bool:
+    def takes(self, task: Task, number: int) -> bool:
+        if not task.is_ordinary or not self._is_stored(task):
+            return True
         store, records = self._open_store(), self._earlier.records
         then = records[store.runs.stored_id(task.record.id)]
         if self.calls_agents and asks_more(replace(then, trials=task.record.trials), task.record):
@@ -259,6 +271,9 @@ class Resumed(Mode):
         changed = self._earlier.changed_for(then, task)
         entry = next(store.tallies.entries(self.continued.id, task.record.id, number), None)
         return bool(self.work(task, number, entry) or (changed and entry and _may_pass(entry)))
+
+    def _is_stored(self, task: Task) -> bool:
+        return self._open_store().runs.stored_id(task.record.id) in self.stored
 
     def _afresh(self, task: Task, number: int) -> Work:
         trials = self._open_store().trials
@@ -380,6 +395,12 @@ def choose_mode(
     if settings.regrade and (settings.resume or settings.retry_errors):
         raise Error("--eval-regrade calls no agent, so it cannot also resume. Do one at a time.")
     reference = settings.regrade or settings.resume or ("latest" if settings.retry_errors else None)
+    if settings.replay and (reference or settings.changed):
+        raise Error("--eval-replay cannot also resume, re-grade or reuse a run. Do one at a time.")
+    if settings.replay:
+        from evalpyramid._engine.replay import Replayed
+
+        return Replayed(settings, open_store, today)
     if reference is None:
         return (Reused if settings.changed else Mode)(settings, open_store, today)
     run = open_store().runs.get(shared or reference)
@@ -388,4 +409,6 @@ def choose_mode(
             f"Run {run.id} was imported, so it has no tests to go on with. To grade its "
             f"trials, write a task with recorded={run.name or run.id!r}."
         )
+    if run.replay_of and not settings.regrade:
+        raise Error(f"Run {run.id} is a replay. Play it again: --eval-replay {run.replay_of}")
     return (Regraded if settings.regrade else Resumed)(settings, open_store, today, run)

@@ -16,6 +16,7 @@ from evalpyramid._engine.modes import Mode, Resumed, Work, choose_mode
 from evalpyramid._engine.plan import Plan
 from evalpyramid._engine.played import Played, Trouble
 from evalpyramid._engine.project import git_state
+from evalpyramid._engine.replay import keys_that_are_set
 from evalpyramid._engine.reuse import Today
 from evalpyramid._engine.scheduler import Scheduler
 from evalpyramid._environment.log import late_calls
@@ -29,7 +30,7 @@ from evalpyramid._introspection.watching import Watch
 from evalpyramid._records.describe import counted, percent
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import PYTEST_CHECK, CheckResult, Grade, Outcome, decide_outcome
-from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip, TrialRecord
+from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip
 from evalpyramid._records.values import fingerprint
 from evalpyramid._running import logs
 from evalpyramid._running.job import Job
@@ -98,10 +99,16 @@ class Run:
         self._profile = invocation.options.get("profile")
         self.settings = self._load_settings()
         self.mode = self._choose_mode(invocation.shared_run)
-        if (continued := self.mode.continued) and continued.profile and not self._profile:
-            self._profile = continued.profile
+        if (earlier := self.mode.earlier) and earlier.profile and not self._profile:
+            self._profile = earlier.profile
             self.settings = self._load_settings()
-            self.mode = self._choose_mode(continued.id)
+            self.mode = self._choose_mode(earlier.id)
+        if earlier and self.mode.is_replay:
+            # A debugger can attend to only one trial.
+            alone = invocation.debugs or self.mode.about()["only_trial"]
+            concurrency = 1 if alone else self.settings.concurrency
+            self.settings = replace(self.settings, seed=earlier.given_seed, concurrency=concurrency)
+        continued = self.mode.continued
         self.id = continued.id if continued else invocation.shared_run or id or new_run_id()
         self._budget = Budget(self.settings.budget, processes=invocation.processes)
 
@@ -196,7 +203,8 @@ class Run:
                 if (record := store.runs.get(self.id)).partial is None:
                     store.runs.update(replace(record, partial=selection.partial))
         else:
-            plan.refuse_unreachable(sequential=plan.wants_draws)
+            if not self.mode.is_replay:
+                plan.refuse_unreachable(sequential=plan.wants_draws)
             self._create(store, plan, selection)
         self._plan = plan
 
@@ -217,7 +225,11 @@ class Run:
             profile=self._profile,
             partial=selection.partial,
             seed=random.SystemRandom().getrandbits(32) if seed is None else seed,
+            records=self.settings.record,
+            given_seed=seed,
+            keys=keys_that_are_set(),
         )
+        record = replace(record, **self.mode.about())
         today = self.today
         files, stamps = today.files, today.stamps(plan.tasks)
         sources, notes = self.mode.link(self.id, plan.tasks, plan.policy)
@@ -260,6 +272,8 @@ class Run:
         tasks = counted(len(plan.tasks), "task")
         if isinstance(self.mode, Resumed):
             return f"{self.mode.doing} {tasks} of {self.id}"
+        if self.mode.earlier:
+            return f"replaying {tasks} of {self.mode.earlier.id}, with no model"
         if plan.wants_draws or must_show_margin(plan.policy):
             return f"{tasks}, to be decided at {percent(plan.policy.confidence or 0)} confidence"
         fresh = [task.record for task in plan.tasks if task.source is None]
@@ -276,7 +290,7 @@ class Run:
                 obstacle = "ordinary tests and recorded tasks cannot be asked for more trials"
             elif len(tasks) < len(self.plan.tasks) and not obstacle:
                 obstacle = "an earlier task was skipped, or could not be set up"
-            self.note(self.plan.settle(obstacle))
+            self.note(None if self.mode.is_replay else self.plan.settle(obstacle))
             calls_agents = self.mode.calls_agents
             settings = self.settings if calls_agents else replace(self.settings, cluster=None)
             store = self.open_store()
@@ -299,7 +313,7 @@ class Run:
 
     def _update_spent(self) -> list[Tally]:
         tallies = self.open_store().tallies.of_run(self.id)
-        ran = [t.running.known_usd for t in tallies if self.mode.calls_agents and not t.reused]
+        ran = [t.paid.known_usd for t in tallies if self.mode.calls_agents]
         spent = sum(t.grading.known_usd for t in tallies) + sum(ran)
         self._budget.spent = max(self._budget.spent, spent)
         return tallies
@@ -342,7 +356,14 @@ class Run:
         self._abandoned = self._budget.trials.under_way
         work = self.work_for(task, number)
         if work and work.needs_agent:
-            return InlineTrial(self.settings, task, number, payer=self, soft_failures=soft_failures)
+            return InlineTrial(
+                self.settings,
+                task,
+                number,
+                replay=work.replay,
+                payer=self,
+                soft_failures=soft_failures,
+            )
         trial = self.open_store().trials.find(self.id, task.record.id, number)
         if trial is None:
             raise Error(f"Run {self.id} has no trial {number} of {task.record.id} to grade.")
@@ -370,9 +391,7 @@ class Run:
         trials, work = self.open_store().trials, self.work_for(task, number)
         if work and work.needs_agent:
             self.storing()
-            trials.add(
-                self.id, TrialRecord(task.record.id, number, inline.evidence, None, work.attempt)
-            )
+            trials.add(self.id, self.start(()).record(work, inline.evidence))
         trial = trials.find(self.id, task.record.id, number)
         if trial is None or (trial.grade and trial.grade.erred != "provider"):
             return trial.grade if trial else None  # rerunning a failure never replaces it

@@ -23,9 +23,10 @@ from evalpyramid._grading.judging.judges import Judges
 from evalpyramid._grading.late_patches import watching_patches
 from evalpyramid._introspection.background import watching_work
 from evalpyramid._models.usage import price
-from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.evidence import NOT_RECORDED, Evidence
 from evalpyramid._records.grades import PYTEST_CHECK, CheckResult, Grade
 from evalpyramid._records.runs import TrialRecord
+from evalpyramid._records.values import missing
 from evalpyramid._running.attempt import set_up_seconds
 from evalpyramid._running.runner import LocalRunner, Runner
 from evalpyramid._settings import Settings
@@ -40,8 +41,8 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 0.2
 _STORED_AT_ONCE = 32
 _UNMETERED = (
-    "Some trials reported no usage, so the budget does not cover their agent. "
-    "Wrap its client in ep.meter()."
+    "In some trials no model call was seen and no usage was reported, so the budget does not "
+    "cover their agent."
 )
 
 
@@ -172,18 +173,20 @@ class Scheduler:
         with self._store.transaction():
             try:
                 if work.stored is None:
-                    self._store.trials.add(self._run, self._record(work, played.evidence))
+                    self._store.trials.add(self._run, self.record(work, played.evidence))
                 if trial := self._store.trials.find(self._run, work.task.record.id, work.number):
                     self.grade(work, trial, played.checklist)
                 self._store_grades()
             finally:
                 self._concluded = []
 
-    def _record(self, work: Work, evidence: Evidence) -> TrialRecord:
+    def record(self, work: Work, evidence: Evidence) -> TrialRecord:
         task, source = work.task, work.task.source
         trial = TrialRecord(task.record.id, work.number, evidence, attempt=work.attempt)
         if work.borrowed and source and source.reused:
             trial.reused_from = self._store.trials.get(work.borrowed).reused_from or source.run
+        elif work.replay and not work.replay.goes_live:
+            trial.reused_from = work.replay.origin
         return trial
 
     def work_until(self, done: Callable[[], bool]) -> None:
@@ -255,11 +258,13 @@ class Scheduler:
 
     def pay_for(self, evidence: Evidence) -> None:
         """Charge a trial that was admitted to the budget."""
-        used = [one for part in evidence.parts for one in add_prices(part, self._settings).usage]
+        used = [
+            one for part in evidence.parts for one in apply_settings(part, self._settings).usage
+        ]
         silent = not used
         if silent and not evidence.error and self._budget.limit is not None:
             self._owner.told(_UNMETERED)
-        usage = None if silent and evidence.error else used
+        usage = None if silent and evidence.error else [one for one in used if not one.replayed]
         self._budget.settle(self._budget.trials, usage)
 
     def why_held_back(self) -> str:
@@ -315,12 +320,13 @@ class Scheduler:
             self._unchecked.append((work, self._store.trials.get(work.stored)))
         elif work.borrowed is not None:
             evidence = self._store.trials.get(work.borrowed).evidence
-            self._unstored.append((work, self._record(work, evidence)))
+            self._unstored.append((work, self.record(work, evidence)))
         elif task.job:
             ticket = next(self._tickets)
             self._running[ticket] = work
             seed = trial_seed(self._settings.seed, task.record.id, work.number)
-            self._runner.submit(ticket, task.job, seed)
+            job = replace(task.job, replay=work.replay) if work.replay else task.job
+            self._runner.submit(ticket, job, seed)
 
     def _ask_judge(self, checked: _Checked, place: int, check: DeferredCheck) -> None:
         result: CheckResult | StopRun
@@ -352,7 +358,7 @@ class Scheduler:
                     self.pay_for(result.evidence)
                 self.hand_in(work, result)
             else:
-                self._unstored.append((work, self._record(work, result)))
+                self._unstored.append((work, self.record(work, result)))
                 self.pay_for(result)
         elif isinstance(arrival, str):
             self._owner.told(arrival)
@@ -396,7 +402,12 @@ class Scheduler:
             self._owner.graded(checked.work, grade)
 
 
-def add_prices(evidence: Evidence, settings: Settings) -> Evidence:
+def apply_settings(evidence: Evidence, settings: Settings) -> Evidence:
+    """Price what it used, and drop its recording's text if none is to be kept."""
+    if evidence.recording and not settings.record:
+        evidence.recording.pieces = []
+        for call in evidence.recording.calls:
+            call.request, call.response = None, missing(NOT_RECORDED)
     for usage in evidence.usage:
         if usage.cost_usd is None:
             usage.cost_usd = price(usage, settings.prices)

@@ -1,4 +1,4 @@
-"""Making a tool fail on purpose."""
+"""Making a tool or the model fail on purpose."""
 
 import copy
 import random
@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from evalpyramid._errors import Error
+from evalpyramid._errors import Error, choices
 from evalpyramid._records.describe import percent, shorten
-from evalpyramid._records.evidence import fault_kind
+from evalpyramid._records.evidence import MODEL_FAULTS, THE_MODEL, fault_kind
 from evalpyramid._records.values import Json
 from evalpyramid._settings import COUNT, RATE, SWITCH, TEXT, WHOLE, validate
 
@@ -70,6 +70,18 @@ class Fault:
         return f"{self.tool} {self.effect}{when}"
 
 
+@dataclass(frozen=True)
+class ModelFault(Fault):
+    """When the agent's model is made to fail, and how."""
+
+    kind: str
+    once: bool = False  # only on the first call that it can take effect on
+
+    @property
+    def effect(self) -> str:
+        return MODEL_FAULTS[self.kind]
+
+
 def needed(faults: Iterable[Fault]) -> list[list[Json]]:
     """What a task's record says that it must meet. One left to chance may never strike."""
     needs = (tuple(one.need) for one in faults if one.rate in (None, 1))
@@ -94,19 +106,33 @@ def fault(
     every call, on the `nth` (from 1), or at a `rate` that is seeded by task and trial number.
     """
     validate("The tool of ep.fault", tool or "", TEXT)
-    for name, value, rule in (
-        ("hang", hang, SWITCH),
-        ("after", after, SWITCH),
-        ("nth", nth, COUNT),
-        ("rate", rate, RATE),
-        ("seed", seed, WHOLE),
-    ):
-        validate(f"{name} of ep.fault({tool!r})", value, rule)
+    validate(f"hang of ep.fault({tool!r})", hang, SWITCH)
+    validate(f"after of ep.fault({tool!r})", after, SWITCH)
+    _check_timing(f"ep.fault({tool!r})", nth, rate, seed)
     if (raises is not None) + (returns is not ...) + hang != 1:
         raise Error(f"ep.fault({tool!r}) needs exactly one of raises=, returns= and hang=True.")
     kind = raises if isinstance(raises, type) else type(raises)
     if raises is not None and not issubclass(kind, BaseException):
         raise Error(f"raises is {raises!r}, but it must be an exception, such as TimeoutError().")
-    if nth is not None and rate is not None:
-        raise Error(f"ep.fault({tool!r}) takes nth= or rate=, not both.")
     return Fault(tool, raises, None if returns is ... else returns, hang, after, nth, rate, seed)
+
+
+def model_fault(
+    kind: int | str, /, *, nth: int | None = None, rate: float | None = None, seed: int = 0
+) -> Fault:
+    """Make the agent's model fail.
+
+    `kind` is a status (429, 500, 503 or 529), "time-out", "broken stream", "token limit",
+    "malformed arguments" or "refusal". It strikes as `fault` does, counting the model calls.
+    """
+    if str(kind) not in MODEL_FAULTS:
+        raise Error(f"ep.model_fault has no kind {kind!r}. {choices(kind, MODEL_FAULTS)}")
+    _check_timing(f"ep.model_fault({kind!r})", nth, rate, seed)
+    return ModelFault(THE_MODEL, None, None, False, False, nth, rate, seed, str(kind))
+
+
+def _check_timing(called: str, nth: int | None, rate: float | None, seed: int) -> None:
+    for name, value, rule in (("nth", nth, COUNT), ("rate", rate, RATE), ("seed", seed, WHOLE)):
+        validate(f"{name} of {called}", value, rule)
+    if nth is not None and rate is not None:
+        raise Error(f"{called} takes nth= or rate=, not both.")

@@ -41,7 +41,13 @@ class ToolLog:
     """The agent can reach this through its tools, so it refers to nothing outside the trial."""
 
     def __init__(
-        self, account: Account, *, faults: Sequence[Fault], max_calls: int, seed: int
+        self,
+        account: Account,
+        *,
+        faults: Sequence[Fault],
+        max_calls: int,
+        seed: int,
+        forbidden: Sequence[str] = (),
     ) -> None:
         self.reader = _NO_ENVIRONMENT
         self.state: Json = NO_STATE  # as last read
@@ -53,6 +59,7 @@ class ToolLog:
         self._faults = faults
         self._max_calls = max_calls
         self._seed = seed
+        self._forbidden = forbidden
         self._calls: list[Call] = []
         self._counts: dict[str, int] = {}  # of each tool's calls, where there are faults
         self._ticks = 0
@@ -123,9 +130,7 @@ class ToolLog:
             encoded = {str(key): encode_or_missing(value) for key, value in arguments.items()}
         with self._lock:
             if len(self._calls) >= self._max_calls:
-                advice = "Raise max_calls if the task needs more."
-                message = f"It went past the limit of {self._max_calls:,} tool calls. {advice}"
-                self.fail(Failure("agent", "call limit", message))
+                self.fail(Failure.past_limit(self._max_calls))
             if self.has_ended:
                 if self.ended_well:
                     self._note_late(name)
@@ -136,6 +141,9 @@ class ToolLog:
             self._calls.append(call)
             if account.journal:
                 account.journal(account, "call", call)
+            if name in self._forbidden:
+                self.fail(Failure.forbidden(name))
+                self._refuse()
             if not self._faults:
                 return call, None
             self._counts[name] = self._counts.get(name, 0) + 1

@@ -60,6 +60,7 @@ class TaskFigures:
     running: Spend = field(default_factory=Spend)
     reused_running: Spend = field(default_factory=Spend)
     grading: Spend = field(default_factory=Spend)
+    replayed: Spend = field(default_factory=Spend)  # the model calls that were played back
 
     @property
     def flaky(self) -> bool:
@@ -84,7 +85,8 @@ class TaskFigures:
         if tally.reused:
             self.reused_running += tally.running
         else:
-            self.running += tally.running
+            self.running += tally.paid
+        self.replayed += tally.replayed
         self.grading += tally.grading
         if tally.superseded:
             self.retried += tally.trials
@@ -280,6 +282,10 @@ class Results:
     @cached_property
     def running(self) -> Spend:
         return sum((task.running for task in self.tasks), Spend())
+
+    @cached_property
+    def replayed(self) -> Spend:
+        return sum((task.replayed for task in self.tasks), Spend())
 
     @cached_property
     def judging(self) -> Spend:

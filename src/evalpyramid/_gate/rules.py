@@ -196,6 +196,21 @@ def _never_met(tool: str | None, kind: str, nth: int | None) -> str:
     )
 
 
+def _replay(facts: Facts) -> Iterator[Reason]:
+    run = facts.results.run
+    if not run.replay_of:
+        return
+    if run.only_trial:
+        yield Reason("undecided", f"Trial {run.only_trial} alone decides no release.")
+    elif facts.results.policy.confidence:
+        yield Reason("undecided", "A gate at a stated confidence needs new trials.")
+    yield Reason(
+        None,
+        f"The model's answers were replayed from {run.replay_of}, so this is no new evidence of "
+        "how good the agent is.",
+    )
+
+
 def _caveats(facts: Facts) -> Iterator[Reason]:
     results = facts.results
     if results.run.partial:
@@ -206,7 +221,7 @@ def _caveats(facts: Facts) -> Iterator[Reason]:
             "The trials were only re-graded, and may not be of today's agent. Changed since they "
             f"were run: {shorten(', '.join(outdated), 200)}.",
         )
-    if results.reused:
+    if results.reused and not results.run.replay_of:
         yield Reason(
             None,
             f"{results.reused:,} of {results.outcomes.planned:,} trials were reused, not rerun.",
@@ -448,5 +463,6 @@ RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _corrected_rate,
     _tool_coverage,
     against_baseline,
+    _replay,
     _caveats,
 )

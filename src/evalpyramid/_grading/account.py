@@ -9,7 +9,14 @@ from evalpyramid._grading.calls import Calls
 from evalpyramid._grading.matching import maximum_matching
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, describe_call
-from evalpyramid._records.evidence import HOW_TO_OBSERVE, NO_ARGUMENTS, NO_RESULT, Call, Evidence
+from evalpyramid._records.evidence import (
+    HOW_TO_OBSERVE,
+    NO_ARGUMENTS,
+    NO_RESULT,
+    Call,
+    Evidence,
+    ToolSpec,
+)
 from evalpyramid._records.loose import unpacked
 from evalpyramid._records.values import Json, as_text, is_missing, plain
 
@@ -22,12 +29,15 @@ class AccountChecks(TrialView):
 
     @property
     def reported_calls(self) -> Calls:
-        """The calls that the agent says it made, in its events or spans. They are claims."""
+        """The calls that the agent says it made, or else that its model asked for."""
         self._checklist.note("steps")
         calls = _reported(self._evidence)
-        return Calls(
-            calls, replace(self._evidence, calls=calls, tool_log="reported"), self._checklist
-        )
+        told = replace(self._evidence, calls=calls, tool_log="reported", recording=None)
+        if (recording := self._evidence.recording) and calls is self._evidence.asked_calls:
+            specs = {name: ToolSpec(name) for name in recording.offered}
+            tools = specs | {tool.name: tool for tool in told.tools if tool.name in specs}
+            told = replace(told, tool_log="model", tools=[*tools.values()], steps=[])
+        return Calls(calls, told, self._checklist)
 
     @question
     def account_matches_log(self) -> Finding:
@@ -48,7 +58,7 @@ class AccountChecks(TrialView):
         if not evidence.calls and all(step.kind != "tool_call" for step in evidence.steps):
             return Finding(True, "no call was observed, and none was reported")
         watched = {tool.name for tool in evidence.tools} | {call.name for call in evidence.calls}
-        told = [call for call in _reported(evidence) if call.name in watched]
+        told = [call for call in _reported(evidence, for_its_word=True) if call.name in watched]
         problems = [
             f"turn {turn + 1}: {problem}"
             for turn in sorted({call.turn for call in (*told, *evidence.calls)})
@@ -64,9 +74,14 @@ class AccountChecks(TrialView):
         return Finding(False, "\n".join(lines))
 
 
-def _reported(evidence: Evidence) -> list[Call]:
+def _reported(evidence: Evidence, *, for_its_word: bool = False) -> list[Call]:
     if evidence.tool_log == "reported":
         return evidence.calls
+    tells = not evidence.why_no_account and (
+        for_its_word or any(step.kind == "tool_call" for step in evidence.steps)
+    )
+    if evidence.has_whole_recording and not tells:
+        return evidence.asked_calls
     if evidence.why_no_account:
         raise Unknown(evidence.why_steps_are_cut or _NO_ACCOUNT)
     calls: list[Call] = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalpyramid._grading.checklist import Checklist, DeferredCheck, SoftFailures, ends_session
+from evalpyramid._grading.forbidden import check_forbidden
 from evalpyramid._grading.late_patches import NoPatches
 from evalpyramid._grading.leaks import leaked_secrets
 from evalpyramid._grading.trial import Trial
@@ -85,6 +86,12 @@ class Body:
                 raise
             stopped = error
         checklist.close(stopped)
+        evidence = vars(trial).get("_evidence")  # a decorator may never have run the agent
+        if evidence and evidence.stopped_at:  # the other checks would speak of half a trial
+            checklist.results, checklist.deferred, checklist.first_error = [], [], None
+            stopped = None
+        if evidence and (task.forbidden or evidence.stopped_at):
+            checklist.results.insert(0, check_forbidden(evidence, task.forbidden, checklist))
         if task.swept:
             _keep_always_checks(checklist, stopped)
         return checklist

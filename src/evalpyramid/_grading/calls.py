@@ -173,7 +173,7 @@ class Calls(Answer, Sequence[ToolCall]):
 
     def _end(self, call: Call) -> float:
         """A reported call with no result still has its place in the order."""
-        unanswered = call.finished is None and self._evidence.tool_log == "reported"
+        unanswered = call.finished is None and self._evidence.tool_log != "observed"
         return call.began if unanswered else _finish(call)
 
     def _asked_about(self, name: str) -> None:
@@ -189,8 +189,14 @@ class Calls(Answer, Sequence[ToolCall]):
             raise Error(f"A tool is named by text, and {name!r} is not text.")
         if any(call.name == name for call in evidence.calls):
             return
-        if difflib.get_close_matches(name, offered, cutoff=0.9):
+        if evidence.tool_log != "model" and difflib.get_close_matches(name, offered, cutoff=0.9):
             raise Error(f"The environment has no tool {name!r}. {choices(name, offered)}")
+        if evidence.tool_log == "model":
+            raise Unknown(
+                f"{name} was never offered to the model, so a call of it would not be seen; "
+                f"correct its name, or {HOW_TO_OBSERVE}. Offered: "
+                f"{shorten(', '.join(offered), 200) or 'none'}"
+            )
         if evidence.tool_log != "observed":
             return
         raise Unknown(

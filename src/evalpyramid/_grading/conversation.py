@@ -61,7 +61,8 @@ class ConversationChecks(TrialView):
             for _, value in self._output(index):
                 if reason := why_not_whole(value):  # that part could hold a marker
                     raise Unknown(reason)
-        if cut := self._evidence.why_steps_are_cut:
+        recording = self._evidence.recording if self._evidence.tool_log == "model" else None
+        if cut := self._evidence.why_steps_are_cut or (recording and recording.why_not_whole):
             raise Unknown(cut)
         return Finding(True, f"no other user was shown {counted(len(planted), 'marker')}")
 
@@ -81,6 +82,9 @@ class ConversationChecks(TrialView):
             if call.turn == index:
                 yield f"a call of {call.name} for", call.arguments
         unobserved = self._evidence.unobserved_tools
+        for call in self._evidence.asked_calls:
+            if call.turn == index and call.name in unobserved:
+                yield f"a reported call of {call.name} for", call.arguments
         for step in self._evidence.steps:
             if step.turn == index and step.kind == "tool_call" and step.name in unobserved:
                 given = NO_ARGUMENTS if step.content is None else step.content
@@ -139,8 +143,8 @@ class ConversationChecks(TrialView):
     ) -> Finding:
         """Whether every handoff passed on these phrases or patterns, once they had been stated.
 
-        Handoffs are those in the agent's events or spans, narrowed to the agent named by `to`. With
-        `tool`, they are the observed calls of that tool.
+        Handoffs are those in the agent's events, spans or model calls, narrowed to the agent named
+        by `to`. With `tool`, they are the observed calls of that tool.
         """
         _check_constraints(constraints, to, tool)
         turns = self._evidence.turns
@@ -182,7 +186,11 @@ class ConversationChecks(TrialView):
         steps = self._evidence.steps
         if cut := self._evidence.why_steps_are_cut:
             raise Unknown(cut)
-        if self._evidence.why_no_account:
+        if self._evidence.has_whole_recording and all(step.kind != "handoff" for step in steps):
+            from evalpyramid._traces.recorded import handoffs
+
+            steps = [*handoffs(self._evidence)]
+        elif self._evidence.why_no_account:
             raise Unknown(
                 "the agent reported no steps; have it yield handoff events or emit spans, or name "
                 "the tool that hands off, with tool="

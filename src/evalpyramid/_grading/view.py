@@ -8,6 +8,7 @@ from evalpyramid._errors import Unknown
 from evalpyramid._grading.answers import Finding
 from evalpyramid._grading.calls import Calls, calls_of, state_at
 from evalpyramid._grading.checklist import Checklist
+from evalpyramid._grading.model_calls import NONE_SEEN, ModelCallView, model_calls_of
 from evalpyramid._grading.reading import PartText, name_among, read, read_reply
 from evalpyramid._records.cases import Case
 from evalpyramid._records.evidence import Evidence, Step, total_cost, total_tokens
@@ -100,9 +101,8 @@ class _FirstSteps(list["StepView"]):
 class StepView:
     """One thing that the agent says it did: `kind`, `name`, `content`, `agent` and `turn`."""
 
-    def __init__(self, step: Step, why_no_account: str | None = None) -> None:
-        unseen = dict.fromkeys(_REPORTED_KINDS, why_no_account) if why_no_account else {}
-        self.kind = name_among(step.kind, unseen)
+    def __init__(self, step: Step, unseen: dict[str, str] | None = None) -> None:
+        self.kind = name_among(step.kind, unseen or {})
         self.name = step.name
         self.agent = step.agent
         self.turn = step.turn
@@ -160,23 +160,35 @@ class TrialView:
         return calls_of(self._evidence, self._checklist)
 
     @property
+    def model_calls(self) -> list[ModelCallView]:
+        """What the agent asked of its models, in the order that it did."""
+        return model_calls_of(self._evidence, self._checklist)
+
+    @property
     def turns(self) -> list[TurnView]:
         turns = _known(self._evidence.turns or None, "no turn was recorded")
         return [TurnView(index, self._evidence, self._checklist) for index in range(len(turns))]
 
     @property
     def steps(self) -> list[StepView]:
-        """The agent's own account: streamed events and spans."""
+        """The agent's own account: streamed events and spans. Or else what its model calls tell."""
         self._checklist.note("steps")
         evidence = self._evidence
         if cut := evidence.why_steps_are_cut:
             first = _FirstSteps(map(StepView, evidence.steps))
             first.reason = cut
             return first
-        why_no_account = evidence.why_no_account
-        if not evidence.steps:
-            raise Unknown(why_no_account)
-        return [StepView(step, why_no_account) for step in evidence.steps]
+        why, steps = evidence.why_no_account, evidence.steps
+        if why and not steps and evidence.has_whole_recording:
+            from evalpyramid._traces.recorded import steps_of
+
+            unseen = dict.fromkeys(("thought", "message"), why)
+            return [StepView(step, unseen) for step in steps_of(evidence)]
+        if not steps:
+            raise Unknown(why)
+        return [
+            StepView(step, dict.fromkeys(_REPORTED_KINDS, why) if why else {}) for step in steps
+        ]
 
     @property
     def log(self) -> str:
@@ -205,14 +217,31 @@ class TrialView:
     @property
     def tokens(self) -> int:
         self._checklist.note("usage")
-        reason = "the agent's tokens were not counted; wrap its client in ep.meter()"
-        return int(_known(total_tokens(self._evidence.agent_usage), reason))
+        if (tokens := total_tokens(self._evidence.agent_usage)) is None:
+            raise Unknown(f"the agent's tokens were not counted: {self._why_uncounted()}")
+        return tokens
 
     @property
     def cost_usd(self) -> float:
         self._checklist.note("usage")
-        reason = "the agent's cost is not known; use ep.meter(), and set prices for its model"
-        return float(_known(total_cost(self._evidence.agent_usage), reason))
+        usage = self._evidence.agent_usage
+        if (cost := total_cost(usage)) is None:
+            model = next((one.model for one in usage if one.cost_usd is None), None)
+            unpriced = f"set the price of {model or 'its model'} under prices in [tool.evalpyramid]"
+            why = self._why_uncounted() if total_tokens(usage) is None else unpriced
+            raise Unknown(f"the agent's cost is not known: {why}")
+        return cost
+
+    def _why_uncounted(self) -> str:
+        evidence = self._evidence
+        if evidence.recording and evidence.recording.why_not_whole:
+            return evidence.recording.why_not_whole
+        if not evidence.model_calls:
+            return NONE_SEEN if evidence.seed and not evidence.usage else "the record has none"
+        return (
+            "a response gave no count. A stream must be read to its end, and in Chat Completions "
+            'be asked for with stream_options={"include_usage": True}'
+        )
 
     @property
     def ended(self) -> str:

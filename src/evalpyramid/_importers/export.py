@@ -22,7 +22,7 @@ if TYPE_CHECKING:  # validation loads pydantic
 
 NAME = "evalpyramid export"
 FORMAT_KEY = "evalpyramid"
-FORMAT = 1
+FORMAT = 2
 
 
 def export_lines(store: Store, run: RunRecord) -> Iterator[str]:
@@ -39,13 +39,21 @@ def export_lines(store: Store, run: RunRecord) -> Iterator[str]:
     launches: dict[str, dict[int, Json]] = defaultdict(dict)
     for position, launch in enumerate(store.tallies.launches(run.id)):
         launches[launch.task][launch.number] = {"position": position, "draw": launch.draw}
+    # A line is marked as format 1 if a reader of that would miss nothing that decides.
+    grading = header["grading"]
+    is_newer = bool(run.replay_of or grading.skips or grading.unchecked)
     header["launches"] = sum(map(len, launches.values()))
     for task in tasks:
         planned = set(launches[task.id] if run.sequential else range(1, task.trials + 1))
+        if run.replay_of:  # its trials keep their numbers
+            numbers = [entry.number for entry in store.tallies.entries(run.id, task.id)]
+            planned = {*numbers, *sorted(planned - {*numbers})[: task.trials - len(numbers)]}
         stored = store.trials.of_task(run.id, task.id, superseded=True)
         for number, attempts in _with_unrun(stored, planned):
             line = {"task": task.id, "trial": number, **_trial(attempts, labels)}
-            line |= {"launch": launches[task.id].get(number), FORMAT_KEY: FORMAT, **header}
+            has_recording = any(part.recording for t in attempts for part in t.evidence.parts)
+            version = FORMAT if is_newer or has_recording else 1
+            line |= {"launch": launches[task.id].get(number), FORMAT_KEY: version, **header}
             header = {}
             yield json.dumps(line, default=vars)
 

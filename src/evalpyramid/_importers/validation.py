@@ -19,7 +19,10 @@ from evalpyramid._settings import CONFIDENCE, COUNT, POSITIVE, RATE, validate
 MAX_TRIALS = 10_000_000  # of one task
 
 _LARGEST = 1e15
-_ENCODED = {"arguments", "result", "state", "initial_state", "content", "reply", "input", "answer"}
+_ENCODED = {
+    *("arguments", "result", "state", "initial_state", "content", "reply", "input", "answer"),
+    "response",
+}
 _RULES = {
     **dict.fromkeys(("min_pass_rate", "margin", "min_judge_agreement"), RATE),
     **dict.fromkeys(("max_cost_ratio", "max_token_ratio", "max_latency_ratio"), POSITIVE),
@@ -130,6 +133,16 @@ def _check_evidence(evidence: Evidence) -> None:
     placed: list[Call | Step] = [*evidence.calls, *evidence.steps]
     last = max((one.turn for one in placed), default=0)
     _require(last < max(len(evidence.turns), 1), "a call or a step is in a turn that is not there")
+    recording = evidence.recording
+    for call in recording.calls if recording else ():
+        is_body = isinstance(call.response, str) or call.response[TAG] in ("bytes", "missing")
+        _require(is_body, "a model's response is neither text nor bytes")
+        _require(all(0 <= i < len(evidence.usage) for i in call.usage), "a usage is not there")
+        size = len(recording.pieces) if recording else 0
+        for at in (call.request or {}).values():
+            ends = [at, at + 1] if isinstance(at, int) else at
+            _require(all(0 <= end <= size for end in ends), "a piece of a request is not there")
+            _require(len(ends) % 2 == 0, "a request's pieces are not in runs")
 
 
 def _check_attempt(attempt: Attempt) -> None:

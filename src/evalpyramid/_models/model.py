@@ -23,6 +23,8 @@ from evalpyramid._models.completion import (
     RequestFailed,
 )
 from evalpyramid._models.providers import PROVIDERS, Endpoint, check_url
+from evalpyramid._models.recording.clients import watching_clients
+from evalpyramid._models.recording.recorder import Recorder, current_recorder
 from evalpyramid._models.retries import Pacer, may_be_the_schema, pacer_for, with_retries
 from evalpyramid._models.sdks import SdkBackend
 from evalpyramid._records.account import Account, current_account
@@ -37,6 +39,8 @@ from evalpyramid._records.values import (
 )
 from evalpyramid._settings import COUNT, POSITIVE, Rule, validate
 from evalpyramid._threads import on_loop, pool
+
+Send: TypeAlias = Callable[[Sequence[Message], Json], Completion]
 
 _MOST_FILES = 50
 _TEMPERATURE: Rule = ("a number from 0 to 2", lambda v: type(v) in (int, float) and 0 <= v <= 2)
@@ -92,39 +96,51 @@ class Model:
         *,
         schema: Json = None,
         notify: Notify = lambda message: None,
+        offline: bool = False,
     ) -> Completion:
         """Ask, and wait for the answer. `schema` is a request that the server may ignore.
 
         Raises `ModelError` if this request failed, and `StopRun` if any other would fail too.
+        `offline`: a function may answer, but no request reaches a model.
         """
         backend = self._backend
+        send: Send = backend.send
+        if offline and isinstance(backend, FunctionBackend):
+            send = functools.partial(backend.send, offline=True)
+        elif offline:
+            raise ModelError(
+                f"A replay asks no model, and no answer of {self.name} to this is cached. To have "
+                "it asked, re-grade this run with --eval-regrade."
+            )
         backend.prepare()
         pacer = pacer_for(backend.address, self.name)
         pacer.limit(self._requests_per_minute)
         return with_retries(
-            lambda: self._attempt(messages, schema, pacer),
+            lambda: self._attempt(send, messages, schema, pacer),
             pacer=pacer,
             who=self.name if backend.address == self.name else f"{self.name} at {backend.address}",
             key_advice=backend.key_advice,
             notify=notify,
         )
 
-    def _attempt(self, messages: Sequence[Message], schema: Json, pacer: Pacer) -> Completion:
+    def _attempt(
+        self, send: Send, messages: Sequence[Message], schema: Json, pacer: Pacer
+    ) -> Completion:
         if schema is None or fingerprint(schema) in self._rejected_schemas:
-            return self._send(messages, None)
+            return self._send(send, messages, None)
         try:
-            return self._send(messages, schema)
+            return self._send(send, messages, schema)
         except RequestFailed as failure:
             if not may_be_the_schema(failure):
                 raise
         pacer.take_turn()
-        completion = self._send(messages, None)
+        completion = self._send(send, messages, None)
         self._rejected_schemas.add(fingerprint(schema))
         return completion
 
-    def _send(self, messages: Sequence[Message], schema: Json) -> Completion:
+    def _send(self, send: Send, messages: Sequence[Message], schema: Json) -> Completion:
         # On another thread, since no socket time-out ends a server that drips bytes.
-        sent = pool.submit(self._backend.send, messages, schema)
+        sent = pool.submit(send, messages, schema)
         if not concurrent.futures.wait([sent], self._timeout).done:
             raise RequestFailed(f"no answer in {self._timeout:g} s")
         return sent.result()
@@ -228,20 +244,26 @@ class FunctionBackend:
     def prepare(self) -> None:
         """A function is ready as it is."""
 
-    def send(self, messages: Sequence[Message], schema: Json) -> Completion:
-        # An account of its own, so that a metered client inside the function reports to us.
-        account = Account()
+    def send(
+        self, messages: Sequence[Message], schema: Json, *, offline: bool = False
+    ) -> Completion:
+        # An account of its own, so that the model calls inside the function are counted.
+        recorder = Recorder(account := Account())
+        recorder.is_offline = offline
         current_account.set(account)
+        current_recorder.set(recorder)
         note_opened(self._opened)
         try:
-            answer = self.function(_prompt(messages))
-            if inspect.isawaitable(answer):
-                answer = on_loop(answer).result()
+            with watching_clients:
+                answer = self.function(_prompt(messages))
+                if inspect.isawaitable(answer):
+                    answer = on_loop(answer).result()
         except StopRun:
             raise
         except BaseException as error:
             raise ModelError(f"{self.address} raised {type(error).__name__}: {error}") from error
         finally:
+            recorder.close()
             account.close()
         return Completion(self._as_text(answer), account.usage or [Usage(self.address)])
 

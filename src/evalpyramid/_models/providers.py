@@ -200,3 +200,7 @@ class Endpoint:
             f"{variable} is not sent to {self.address}. Give that server's key as "
             "ep.model(api_key=...) or, for the run's judge, in EVALPYRAMID_JUDGE_API_KEY."
         )
+
+
+def is_loopback(host: str) -> bool:
+    return host in _LOOPBACK or re.fullmatch(r"127(\.\d+){3}", host) is not None

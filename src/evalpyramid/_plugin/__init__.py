@@ -15,7 +15,7 @@ import pytest
 from evalpyramid._errors import Error
 from evalpyramid._plugin import compat
 from evalpyramid._plugin.outcomes import TASK, Outcomes
-from evalpyramid._settings import flag_arguments, load_settings
+from evalpyramid._settings import flag_arguments, load_settings, store_folder
 
 if TYPE_CHECKING:
     from evalpyramid._introspection.watching import Watch
@@ -54,6 +54,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         asked = any(given.get(f"eval_{name}") is not None for name in flag_arguments())
         if asked or load_settings(early_config.rootpath).changed:
             watch_reads(early_config)  # to see what is read at import, as a stored run's was
+        if reference := given.get("eval_replay"):  # a conftest.py may make the agent's client
+            from evalpyramid._engine import replay
+            from evalpyramid._store.store import Store
+
+            with Store(store_folder(early_config.rootpath)) as store:
+                run, _ = replay.find_recorded(store, reference)
+            early_config.add_cleanup(replay.stand_in_for_keys(run))
 
 
 def watch_reads(config: pytest.Config) -> "Watch":

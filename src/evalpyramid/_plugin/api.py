@@ -40,6 +40,7 @@ def task(
     state_column: str | None = None,
     recorded: str | None = None,
     faults: Sequence[Fault] = (),
+    forbidden: Sequence[str] = (),
     trials: int | None = None,
     timeout: float | None = None,
     max_calls: int = DEFAULT_MAX_CALLS,
@@ -64,7 +65,8 @@ def task(
         cases: Rows, each a task: `input`, `id`, and columns that only the body sees.
         state_column: The column of a case that holds keyword arguments for `env`.
         recorded: A stored or imported run, whose trials are graded in place of running an agent.
-        faults: From `ep.fault`.
+        faults: From `ep.fault` and `ep.model_fault`.
+        forbidden: Tools. A trial that asks for one is stopped before it runs, and fails.
         trials: How many times the agent tries. By default `--eval-trials`, or 1.
         timeout: Seconds for one trial. By default `--eval-timeout`, or 120.
         max_calls: A trial that makes more tool calls is ended.
@@ -112,6 +114,7 @@ def task(
                 Rephrasing.from_option(rephrase, lambda path: locate(path, function)),
                 Controls(solution, {} if accept is None else accept),
                 isolate,
+                forbidden,
             )
             return _as_test(declaration)
         except Error as error:
@@ -154,6 +157,7 @@ def run(
     *,
     env: Any = None,
     faults: Sequence[Fault] = (),
+    forbidden: Sequence[str] = (),
     timeout: float | None = None,
     max_calls: int = DEFAULT_MAX_CALLS,
 ) -> Trial[Any]:
@@ -163,7 +167,7 @@ def run(
     the test has built. Raises `Error` if the agent crashes or runs out of time.
     """
     __tracebackhide__ = True
-    inline, job = _prepare(agent, input, env, faults, timeout, max_calls)
+    inline, job = _prepare(agent, input, env, faults, timeout, max_calls, forbidden)
     return inline.run(job)
 
 
@@ -174,12 +178,13 @@ async def run_async(
     *,
     env: Any = None,
     faults: Sequence[Fault] = (),
+    forbidden: Sequence[str] = (),
     timeout: float | None = None,
     max_calls: int = DEFAULT_MAX_CALLS,
 ) -> Trial[Any]:
     """As `run`, but an async agent runs on the caller's event loop, where its clients live."""
     __tracebackhide__ = True
-    inline, job = _prepare(agent, input, env, faults, timeout, max_calls)
+    inline, job = _prepare(agent, input, env, faults, timeout, max_calls, forbidden)
     return await inline.run_async(job)
 
 
@@ -190,14 +195,23 @@ def _prepare(
     faults: Sequence[Fault],
     timeout: float | None,
     max_calls: int,
+    forbidden: Sequence[str],
 ) -> tuple[InlineTrial, Job]:
     factory = env if env is None or callable(env) else lambda: env
-    check_trial_options(factory, faults, timeout, max_calls)
+    check_trial_options(factory, faults, timeout, max_calls, forbidden)
     if _plugin.testing:
         inline = _plugin.testing[-1].start().inline_trial()
     else:
         inline = InlineTrial(load_settings(find_root()))
     limit = timeout or inline.settings.timeout
     return inline, Job(
-        Agent(agent), script_of(input), limit, factory, None, faults, max_calls, False
+        Agent(agent),
+        script_of(input),
+        limit,
+        factory,
+        None,
+        faults,
+        max_calls,
+        False,
+        forbidden=sorted(forbidden),
     )

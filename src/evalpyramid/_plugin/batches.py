@@ -102,7 +102,8 @@ class Batches:
     def _play_in_turn(self, item: pytest.Function, task: Task) -> None:
         run = self._run
         while work := run.start(()).take():
-            turn = Turn(task, work.number, run.start(()).stored_evidence(work), run.pay_for)
+            stored = run.start(()).stored_evidence(work)
+            turn = Turn(task, work.number, stored, run.pay_for, work.replay)
             turn.on_checked = lambda played, work=work: run.hand_in(work, played)  # type: ignore[misc]
             for trouble in self._player.play(item, turn).troubles:
                 if trouble.fails_its_trial:

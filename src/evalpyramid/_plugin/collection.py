@@ -21,6 +21,7 @@ from evalpyramid._plugin import MARK, compat, selects_every_task
 from evalpyramid._plugin.unrun import marked_critical, uncollected
 from evalpyramid._records.cases import says_critical
 from evalpyramid._records.describe import counted
+from evalpyramid._records.evidence import THE_MODEL
 from evalpyramid._records.runs import Skip, TaskRecord
 from evalpyramid._settings import store_folder
 from evalpyramid._store.store import Store
@@ -79,7 +80,7 @@ class Collection:
             *(one.task.record.critical for one in self.skipping.values()),
         ]
         skipped = any(critical) or (critical and self._run.has_gate)
-        return bool(self.places or self.broken or self._run.mode.continued or skipped)
+        return bool(self.places or self.broken or self._run.mode.earlier or skipped)
 
     def found(self, nodes: Iterable[object], module: pytest.Collector | None = None) -> None:
         """What a collector holds, before the arguments or any option have picked from it."""
@@ -96,8 +97,10 @@ class Collection:
     @cached_property
     def _derived(self) -> DerivedTasks:
         settings, mode = self._run.settings, self._run.mode
+        of_model = {t.swept.startswith(f"{THE_MODEL} ") for t in mode.stored.values() if t.swept}
         return DerivedTasks(
-            sweeps=settings.sweep or any(task.swept for task in mode.stored.values()),
+            sweeps=settings.sweep or False in of_model,
+            sweeps_model=settings.sweep_model or True in of_model,
             seed=settings.seed or 0,
             recorded_tools=mode.recorded_tools(),
         )
@@ -220,10 +223,10 @@ class Collection:
             if not run.mode.calls_agents:
                 why = "it is newer than the run, and a re-grade calls no agent"
                 run.untried.append(Skip(id, why, "task", place.task.record.critical))
-            return run.mode.calls_agents
+            return run.mode.calls_agents and run.mode.takes(place.task, place.number)
         if place is None and isinstance(item, pytest.Function):
             place = self.place_unmarked(item)
-        return not (place and place.task.is_ordinary) or run.mode.needs(place.task, place.number)
+        return place is None or run.mode.takes(place.task, place.number)
 
     def _is_stored(self, task: str) -> bool:
         stored = self._run.mode.stored
@@ -231,13 +234,14 @@ class Collection:
 
     @cached_property
     def _first_selection(self) -> tuple[list[str], set[str]] | None:
-        chosen = self._run.open_store().selections.get(self._run.id)
+        earlier = self._run.mode.earlier
+        chosen = earlier and self._run.open_store().selections.get(earlier.id)
         return (chosen["paths"], set(chosen["left_out"])) if chosen else None
 
     def _was_left_out(self, item: pytest.Item) -> bool:
         """On purpose, when the run began. Any other task that it lacks is new."""
         if self._first_selection is None:  # format 1 did not say which
-            return bool(self._run.mode.continued and self._run.mode.continued.partial)
+            return bool(self._run.mode.earlier and self._run.mode.earlier.partial)
         paths, left_out = self._first_selection
         root, redactor = self._config.rootpath, self._run.open_store().redactor
         searched = not paths or any(item.path.is_relative_to(root / path) for path in paths)
@@ -289,13 +293,18 @@ class Collection:
         return Selection(self._partial(unmarked, by_paths), paths, left_out)
 
     def _partial(self, unmarked: set[str], by_paths: bool) -> str | None:
-        config, stored = self._config, self._run.mode.stored
+        config, mode = self._config, self._run.mode
+        stored = mode.stored if mode.continued else {}
+
+        def is_new(task: str) -> bool:
+            return not (stored and self._is_stored(task))
+
         selected = {one.task.record.id for one in (*self.places.values(), *self.skipping.values())}
         selected |= {skip.node for skip in self._run.untried if skip.kind == "task"}
-        missing = sum(not self._is_stored(id) for id in (self._collected | unmarked) - selected)
+        missing = sum(is_new(id) for id in (self._collected | unmarked) - selected)
         missing += self._uncollected() if by_paths and not stored else 0
         if missing:
-            count = len(stored) + sum(not self._is_stored(id) for id in selected)
+            count = len(stored) + sum(map(is_new, selected))
             return f"{count:,} of {counted(count + missing, 'task')}"
         picked = any("::" in argument for argument in config.args) or config.getoption("lf", False)
         picked = (picked or self._deselected_repeats) and not stored

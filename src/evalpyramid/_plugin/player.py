@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn, cast
 
 import pytest
@@ -18,7 +18,7 @@ from evalpyramid._plugin.spies import Spies
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK
 from evalpyramid._running import logs
-from evalpyramid._running.job import Job
+from evalpyramid._running.job import Job, Replay
 from evalpyramid._running.runner import run_here, run_one
 from evalpyramid._tasks.task import Task, trial_seed
 
@@ -33,6 +33,7 @@ class Turn:
     number: int
     stored: Evidence | None
     pay_for: Callable[[Evidence], Evidence]
+    replay: Replay | None = None
     # Called before the tear-down, since a judge may need what the fixtures have set up.
     on_checked: Callable[[Played], object] = lambda _: None
     played: Played = field(default_factory=Played)
@@ -68,6 +69,7 @@ class Player:
                 turn.task,
                 turn.number,
                 stored=turn.stored,
+                replay=turn.replay,
                 payer=turn,
                 soft_failures=self._soft_failures,
             )
@@ -91,6 +93,7 @@ class Player:
         def run_agent(job: Job) -> Evidence:
             if turn.stored is None:
                 seed = trial_seed(self.run.settings.seed, turn.task.record.id, turn.number)
+                job = replace(job, replay=turn.replay) if turn.replay else job
                 with logs.captured(echo=self.run.invocation.shows_output or is_captured):
                     turn.stored = turn.pay_for(self._run_agent(job, seed))
             turn.played.evidence = turn.stored

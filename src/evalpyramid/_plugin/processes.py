@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import pytest
 
 from evalpyramid._engine.isolation import Order, send_back
-from evalpyramid._engine.scheduler import add_prices
+from evalpyramid._engine.scheduler import apply_settings
 from evalpyramid._plugin import compat, exits
 from evalpyramid._plugin.player import PLAY, Player, Turn
 from evalpyramid._records.evidence import Evidence
@@ -41,7 +41,7 @@ def play_in_own_process(
     run = player.run
 
     def pay_for(evidence: Evidence) -> Evidence:
-        return run.open_store().trials.as_stored(add_prices(evidence, run.settings))
+        return run.open_store().trials.as_stored(apply_settings(evidence, run.settings))
 
     exits.uninstall()
     run.today.inputs.watch_anew()
@@ -51,7 +51,7 @@ def play_in_own_process(
     reseed(inherited.generators, f"{order.task} {order.number}")
     stored = unpack_evidence(order.stored) if order.stored else None
     try:
-        turn = Turn(task, order.number, stored, pay_for, is_isolated=True)
+        turn = Turn(task, order.number, stored, pay_for, order.replay, is_isolated=True)
         played = player.play(item, turn, is_last=True)
     except KeyboardInterrupt:
         compat.tear_down(item.session)

@@ -24,6 +24,7 @@ from evalpyramid._plugin.progress import Progress
 from evalpyramid._plugin.redaction import Redaction
 from evalpyramid._plugin.worlds import OwnWorlds
 from evalpyramid._records.runs import Problem
+from evalpyramid._running.live import current_trial
 from evalpyramid._tasks.task import Task
 
 
@@ -123,8 +124,11 @@ class RunSession(Session):
     ) -> Generator[None, None, None]:
         self.collection.place(items)
         yield
-        if self.run.mode.continued and PLAY not in self._config.stash:
-            wanted = {item: self.collection.is_wanted(item) for item in items}
+        if self.run.mode.earlier and PLAY not in self._config.stash:
+            try:
+                wanted = {item: self.collection.is_wanted(item) for item in items}
+            except Error as error:
+                raise pytest.UsageError(str(error)) from None
             self._config.hook.pytest_deselected(items=[item for item in items if not wanted[item]])
             items[:] = filter(wanted.get, items)
 
@@ -173,8 +177,10 @@ class RunSession(Session):
             self._progress.detach()
 
     def pytest_enter_pdb(self) -> None:
-        """At a breakpoint in an agent, the debugger's prompt is no part of the trial's output."""
+        """At a breakpoint in an agent, the prompt is no part of its output, and its clock stops."""
         self.run.stop_capturing()
+        if live := current_trial.get():
+            live.log.deadline = float("inf")
 
     def _end_item(self) -> None:
         if self._inline:

@@ -26,6 +26,8 @@ class Account:
         self.agent = agent  # its name, if this is a trial's account
         self.steps: list[Step] = []
         self.usage: list[Usage] = []
+        self.is_metered = False  # the agent's model calls are being seen
+        self.told: list[Usage] = []  # since then, what it says that it used
         self.turn = 0
         self.started = time.perf_counter()
         self.closed = False
@@ -47,11 +49,19 @@ class Account:
         if not self.closed and len(self.steps) < MAX_STEPS:
             self.steps.append(Step(kind, name, content, self.elapsed(), self.turn, agent))
 
-    def add_usage(self, usage: Usage) -> None:
-        if not self.closed:
-            self.usage.append(usage)
-            if self.journal:
-                self.journal(self, "usage", usage)
+    def add_usage(self, usage: Usage) -> list[int]:
+        """Gives its index, as a `ModelCall` holds it."""
+        if self.closed:
+            return []
+        self.usage.append(usage)
+        if self.journal:
+            self.journal(self, "usage", usage)
+        last = range(len(self.usage) - 1, -1, -1)  # another thread may have added one too
+        return [next(index for index in last if self.usage[index] is usage)]
+
+    def tell_usage(self, usage: Usage) -> None:
+        """What the agent says that it used, which may have been counted already."""
+        self.told.append(usage) if self.is_metered else self.add_usage(usage)
 
     def write(self, text: str) -> None:
         room = MAX_LOG_CHARACTERS - self._logged

@@ -9,6 +9,9 @@ from evalpyramid._records.values import Json, missing
 
 Who: TypeAlias = Literal["agent", "environment", "grader", "judge", "simulated user", "provider"]
 StepKind: TypeAlias = Literal["thought", "message", "tool_call", "tool_result", "model", "handoff"]
+Spender: TypeAlias = Literal["agent", "simulated user", "environment", "judge"]
+# Why a response has no end: the client's time-out, a lost connection, or nobody waited for it.
+Break: TypeAlias = Literal["time-out", "connection", "unfinished"]
 Leak: TypeAlias = tuple[int, str | None, str]  # the turn, the tool (None: the reply), which secret
 
 NO_REPLY = missing("the agent gave no reply")
@@ -24,6 +27,18 @@ HOW_TO_OBSERVE = (
     "make it a tool of the task's env= that the agent calls through its `tools` parameter, or name "
     "its function in ep.intercept"
 )
+FORBIDDEN = "forbidden: "  # before a tool's name, how a trial ended that was stopped at its call
+NOT_RECORDED = "the text of model calls was not kept, since the settings have record = false"
+HANDOFF = "transfer_to_"  # how frameworks begin the name of a tool that hands off
+THE_MODEL = "the model"  # where a fault names its tool
+MODEL_FAULTS = {
+    **{status: f"answers {status}" for status in ("429", "500", "503", "529")},
+    "time-out": "times out",
+    "broken stream": "breaks off",
+    "token limit": "is cut by the token limit",
+    "malformed arguments": "gives malformed arguments",
+    "refusal": "refuses",
+}
 
 
 @dataclass
@@ -87,10 +102,83 @@ class Usage:
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
-    spender: Literal["agent", "simulated user", "judge"] = "agent"
+    spender: Spender = "agent"
+    replayed: bool = False  # it was paid for in another run
     hour_cache_write_tokens: int | None = None  # of the cache writes, those kept for an hour
     # The server's own requests for this one, as fields of a `Usage`. Each is priced by itself.
     parts: list[dict[str, Json]] | None = None
+
+
+@dataclass
+class ModelCall:
+    """One request of a model, with its response. A simulated user's whole message is one too."""
+
+    api: str
+    route: str  # the end of its URL, which says what is asked of which model
+    # For each key of the body, its index in `Recording.pieces`; for a list, the start and the stop
+    # of each run of such indexes. None: it was not kept.
+    request: dict[str, int | list[int]] | None
+    spender: Spender = "agent"
+    model: str | None = None
+    host: str = ""  # empty for this machine, whose ports change
+    turn: int = 0
+    at: float = 0.0
+    seconds: float | None = None
+    status: int | None = None
+    content_type: str = ""
+    response: Json = ""  # the body, as text or bytes; missing if it was not kept
+    broke: Break | None = None
+    error: str | None = None
+    unread: str | None = None  # why what it said and used is not known
+    usage: list[int] = field(default_factory=list)  # indexes into Evidence.usage
+    fault: str | None = None  # a key of MODEL_FAULTS
+    replayed: bool = False
+
+
+@dataclass
+class Recording:
+    """A trial's model calls. Each request repeats the last, so they share their pieces."""
+
+    calls: list[ModelCall] = field(default_factory=list)
+    pieces: list[Json] = field(default_factory=list)  # plain, as they were sent
+    gap: str | None = None  # why the agent may have made calls that are not here
+    # What the agent's model was offered and asked for. The calls are here only where the tool log
+    # is an observed one, and otherwise they are that log.
+    offered: list[str] = field(default_factory=list)
+    asked: list[Call] = field(default_factory=list)
+    unobserved: list[str] = field(default_factory=list)  # those that ran outside an observed log
+    # Of a trial that was played on another's recording:
+    differed: str | None = None  # where the first request differed, in words
+    unplayed: int = 0  # how many of that one's calls it did not make
+
+    @property
+    def agent_calls(self) -> list[ModelCall]:
+        return [call for call in self.calls if call.spender == "agent" and call.api != "aside"]
+
+    @property
+    def why_not_whole(self) -> str | None:
+        """Why the agent's model may have asked for more than is known."""
+        return self.gap or next((call.unread for call in self.agent_calls if call.unread), None)
+
+    def request_of(self, call: ModelCall) -> dict[str, Json] | None:
+        if call.request is None:
+            return None
+        return {
+            key: self.pieces[at] if isinstance(at, int) else [self.pieces[i] for i in indexes(at)]
+            for key, at in call.request.items()
+        }
+
+    @classmethod
+    def from_json(cls, data: Json) -> "Recording":
+        recording = cls(**data)
+        recording.calls = [ModelCall(**call) for call in data["calls"]]
+        recording.asked = [Call(**call) for call in data["asked"]]
+        return recording
+
+
+def indexes(runs: list[int]) -> list[int]:
+    """Those that a list in `ModelCall.request` stands for."""
+    return [i for run in zip(runs[::2], runs[1::2], strict=True) for i in range(*run)]
 
 
 @dataclass
@@ -101,6 +189,16 @@ class Failure:
     kind: str  # crash, time-out, call limit, unstorable, lost worker
     message: str
     traceback: str = ""
+
+    @classmethod
+    def past_limit(cls, max_calls: int) -> "Failure":
+        message = f"It went past the limit of {max_calls:,} tool calls."
+        return cls("agent", "call limit", f"{message} Raise max_calls if the task needs more.")
+
+    @classmethod
+    def forbidden(cls, tool: str) -> "Failure":
+        """It ends the trial, and is no error: the evidence has it as `ended`."""
+        return cls("agent", FORBIDDEN + tool, f"{tool} is forbidden, so the trial has ended.")
 
 
 @dataclass
@@ -114,15 +212,19 @@ class Evidence:
     state: Json = field(default_factory=lambda: NO_STATE)
     seconds: float | None = None
     error: Failure | None = None
-    # How it ended, if not in an error: "answered", "no answer", "user stopped" or "turn limit".
+    # How it ended, if not in an error: "answered", "no answer", "user stopped", "turn limit",
+    # or FORBIDDEN and a tool.
     ended: str | None = None
-    # Where `calls` comes from: the harness, the agent or a file, or nowhere (a table of outcomes).
-    tool_log: Literal["observed", "reported", "missing"] = "observed"
+    # Where `calls` comes from: the harness, the model calls, a file, or nowhere.
+    tool_log: Literal["observed", "model", "reported", "missing"] = "observed"
     log: str = ""  # what the agent logged and printed
     metadata: dict[str, Json] = field(default_factory=dict)  # from the file it was imported from
     further: list["Evidence"] = field(default_factory=list)  # later agent runs of the same test
     # The secrets that the agent gave away. None: only the markers in its text can tell.
     leaks: list[Leak] | None = None
+    recording: Recording | None = None  # None: no model call was seen
+    seed: int | None = None
+    conversation_ids: dict[str, str] = field(default_factory=dict)  # by user, if it was asked for
 
     @property
     def reply(self) -> Json:
@@ -133,28 +235,57 @@ class Evidence:
         return [usage for usage in self.usage if usage.spender == "agent"]
 
     @property
+    def model_calls(self) -> list[ModelCall]:
+        """The agent's own."""
+        return self.recording.agent_calls if self.recording else []
+
+    @property
+    def has_whole_recording(self) -> bool:
+        """Whether all that the agent's model asked for is known."""
+        return bool(self.recording and self.model_calls and not self.recording.why_not_whole)
+
+    @property
+    def asked_calls(self) -> list[Call]:
+        """The tool calls that the agent's model asked for."""
+        if self.tool_log == "model":
+            return self.calls
+        return self.recording.asked if self.recording else []
+
+    @property
+    def stopped_at(self) -> str | None:
+        """The forbidden tool at whose call the trial was ended."""
+        ended = self.ended or ""
+        return ended.removeprefix(FORBIDDEN) if ended.startswith(FORBIDDEN) else None
+
+    @property
     def has_tool_log(self) -> bool:
         """With no tool to watch, an empty log does not say that nothing was called."""
-        if self.tool_log == "observed":
+        if self.tool_log == "model" and self.recording and self.recording.why_not_whole:
+            return False
+        if self.tool_log in ("observed", "model"):
             return bool(self.tools or self.calls)
         return self.tool_log == "reported"
 
     @property
     def why_no_tool_log(self) -> str:
+        if self.tool_log == "model" and self.recording and self.recording.why_not_whole:
+            return self.recording.why_not_whole
         if self.unobserved_tools:
             return "no tool was observed; what the agent says it called is in trial.reported_calls"
         if self.is_from_a_file:
             return "no tool log was recorded"
-        return f"no tool was observed; to have one seen, {HOW_TO_OBSERVE}"
+        offered = ", and its model was offered none" if self.tool_log == "model" else ""
+        return f"no tool was observed{offered}; to have one seen, {HOW_TO_OBSERVE}"
 
     @property
     def unobserved_tools(self) -> list[str]:
-        """Those that the agent says it called, and of which no call was observed."""
+        """Those that the agent says it called, or its model asked for, with no observed call."""
+        asked = self.recording.unobserved if self.recording else []
         if self.tool_log == "reported" or not self.steps:
-            return []
+            return asked
         seen = {call.name for call in self.calls}
         told = (step.name or "a tool" for step in self.steps if step.kind == "tool_call")
-        return [name for name in dict.fromkeys(told) if name not in seen]
+        return [name for name in dict.fromkeys([*told, *asked]) if name not in seen]
 
     @property
     def unseen_calls(self) -> dict[str, str]:
@@ -167,7 +298,7 @@ class Evidence:
     @property
     def is_from_a_file(self) -> bool:
         """A trial that ran here loses its tool log only by reporting calls that nothing saw."""
-        return self.tool_log != "observed" and not self.unobserved_tools
+        return self.tool_log in ("reported", "missing") and not self.unobserved_tools
 
     @property
     def why_steps_are_cut(self) -> str | None:
@@ -205,6 +336,7 @@ class Evidence:
         evidence.tools = [ToolSpec(**tool) for tool in data["tools"]]
         evidence.error = Failure(**data["error"]) if data["error"] else None
         evidence.further = [cls.from_json(part) for part in data["further"]]
+        evidence.recording = data.get("recording") and Recording.from_json(data["recording"])
         return evidence
 
 
@@ -225,6 +357,9 @@ def faults_met(evidence: Evidence) -> frozenset[tuple[str, str, int]]:
             counts[call.name] = counts.get(call.name, 0) + 1
             if call.fault:
                 met.add((call.name, fault_kind(call.fault), counts[call.name]))
+        for nth, asked in enumerate(part.model_calls, 1) if part.recording else ():
+            if asked.fault:
+                met.add((THE_MODEL, MODEL_FAULTS.get(asked.fault, asked.fault), nth))
     return frozenset(met)
 
 

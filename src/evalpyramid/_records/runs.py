@@ -41,6 +41,7 @@ class TaskRecord:
     # By name: "input", "agent", "environment", "checks", "model", and each of `depends_on`.
     fingerprints: dict[str, str] = field(default_factory=dict)
     intercepts: dict[str, str] = field(default_factory=dict)  # by tool: its function's dotted path
+    forbidden: list[str] = field(default_factory=list)  # tools
 
     @property
     def critical(self) -> bool:
@@ -144,6 +145,13 @@ class RunRecord:
     sequential: bool = False  # trials were drawn one by one until the gate decided
     seed: int = 0
     copy_of: str | None = None  # for an export that was imported under a new id: the first id
+    replay_of: str | None = None  # the run whose recordings it played
+    only_trial: int | None = None  # of a replay that picked one
+    # What a replay of it needs: that it has recordings, the seed that was asked for, and the names
+    # of the providers' key variables that were set.
+    records: bool = False
+    given_seed: int | None = None
+    keys: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -22,6 +22,8 @@ from pathlib import Path, PurePath
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
+import orjson
+
 from evalpyramid._errors import Error, Unknown
 from evalpyramid._records.memo import Memo
 
@@ -269,3 +271,13 @@ def as_text(value: Json) -> str:
 def fingerprint(value: Json) -> str:
     text = json.dumps(value, sort_keys=True, default=vars)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+_to_ascii_json = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False).encode
+
+
+def to_json(record: object) -> str:
+    try:
+        return orjson.dumps(record).decode()
+    except TypeError:  # a number as a key, a huge one, half a surrogate pair, or deep nesting
+        return _to_ascii_json(record)

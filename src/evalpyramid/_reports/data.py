@@ -36,6 +36,7 @@ def summary_json(summary: Summary) -> Json:
         "pass_at_k_interval": {str(k): results.interval_of_pass_at(k) for k in shown},
         "cost_usd": results.cost_usd,
         "cost": {"running": _spend(results.running), "grading": _spend(results.judging)},
+        "replayed": _spend(results.replayed),
         "tasks": [_task(task) for task in results.tasks],
         "checks": [_check(check) for check in results.checks],
         "errors": [{"who": e.who, "kind": e.kind, "trials": e.trials} for e in results.errors],

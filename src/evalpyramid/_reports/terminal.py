@@ -174,6 +174,8 @@ def _figures(page: Page, summary: Summary) -> None:
     judged = any(check.grader == "judge" and check.graded for check in results.checks)
     cached = judged and not results.judging.requests
     rows.append(("Cost", f"{cost} (every verdict came from the cache)" if cached else cost))
+    if played := results.replayed.requests:
+        rows.append(("", f"{counted(played, 'model call')} replayed, at no cost"))
     for label, text in rows:
         page.paragraph(text, first=f"{label:<11}")
 

@@ -127,7 +127,7 @@ def task_remarks(task: TaskFigures, required: float | None, *others: str) -> lis
         f"needs {percent(required)}" if required and required < 1 else "",
         *others,
         f"{task.retried} retried" if task.retried else "",
-        "reused" if task.reused.trials else "",
+        "replayed" if task.replayed.requests else "reused" if task.reused.trials else "",
     ]
     return [remark for remark in remarks if remark]
 

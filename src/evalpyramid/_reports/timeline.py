@@ -1,15 +1,15 @@
 """One trial in order of time: what was observed, beside what the agent said."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress, count, repeat
 from operator import is_not
 from typing import Literal
 
 from evalpyramid._records.changes import transitions
-from evalpyramid._records.describe import describe_arguments, dollars, duration, shorten
-from evalpyramid._records.evidence import Call, Evidence, Step, total_cost, total_tokens
+from evalpyramid._records.describe import counted, describe_arguments, dollars, duration, shorten
+from evalpyramid._records.evidence import Call, Evidence, ModelCall, Step, total_cost, total_tokens
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import TaskRecord, TrialRecord
 from evalpyramid._records.values import TAG, Json, as_text, is_missing, plain
@@ -33,12 +33,14 @@ class Event:
     went_wrong: bool = False
     result: str = ""  # of a call
     remark: str = ""
+    is_whole: bool = False  # it was asked for, and is not to be shortened
 
 
-def events(evidence: Evidence) -> Iterator[Event]:
+def events(evidence: Evidence, *, prompts: bool = False) -> Iterator[Event]:
+    """`prompts` adds what was new in each request to a model."""
     for part in evidence.parts:
-        yield from _turns(part)
-        reported = part.tool_log != "observed"
+        yield from _turns(part, _ModelCalls(part, prompts))
+        reported = part.tool_log in ("reported", "missing")
         if _is_there(part.state):
             yield Event("state", "final state", as_text(part.state), reported=reported)
         if error := part.error:
@@ -46,14 +48,66 @@ def events(evidence: Evidence) -> Iterator[Event]:
             yield Event("error", f"{error.who} {error.kind}", text, part.seconds, went_wrong=True)
 
 
-def _turns(evidence: Evidence) -> Iterator[Event]:
+class _ModelCalls:
+    """The events of one agent run's model calls, which are asked for in order."""
+
+    def __init__(self, evidence: Evidence, prompts: bool) -> None:
+        self._evidence = evidence
+        self._prompts = prompts
+        self._shown: Counter[str] = Counter()  # messages, which each request repeats
+
+    def of_turn(self, index: int, last: int) -> list[ModelCall]:
+        calls = self._evidence.recording.calls if self._evidence.recording else []
+        shown = (call for call in calls if call.api not in ("simulated user", "aside"))
+        return [call for call in shown if min(call.turn, last) == index]
+
+    def events(self, call: ModelCall) -> Iterator[Event]:
+        from evalpyramid._traces import recorded
+
+        evidence, whose = self._evidence, "" if call.spender == "agent" else f"{call.spender}'s "
+        if self._prompts:
+            counts: Counter[str] = Counter()
+            for message in recorded.messages_of(evidence, call) or ():
+                text = _said(message["content"], message.get("tool_calls", ()))
+                counts[text] += 1
+                if counts[text] > self._shown[text]:
+                    yield Event("step", f"told: {message['role']}", text, call.at, is_whole=True)
+            self._shown |= counts
+        if is_missing(call.response):
+            said = as_text(call.response)
+        else:
+            reply = recorded.reply_of(evidence, call)
+            asked = (recorded.asked_for(one) for one in reply.entries if one.kind == "request")
+            said = _said(reply.text, asked)
+            self._shown[said] += 1
+        tokens = total_tokens([evidence.usage[index] for index in call.usage])
+        remarks = [
+            call.model,
+            tokens is not None and counted(tokens, "token"),
+            call.replayed and "replayed",
+            call.fault and f"fault: {call.fault}",
+            call.unread,
+        ]
+        event = Event("step", f"{whose}model", said, call.at, is_whole=self._prompts)
+        event.went_wrong, event.result = bool(call.error), f"({call.error})" if call.error else ""
+        event.remark = ", ".join(str(remark) for remark in remarks if remark)
+        yield event
+
+
+def _said(text: str, calls: Iterable[Json]) -> str:
+    asked = (f"{c['name']}({describe_arguments(c['arguments'], _MOST_CHARACTERS)})" for c in calls)
+    return "\n".join(filter(None, (text, *(f"asks for {call}" for call in asked))))
+
+
+def _turns(evidence: Evidence, models: _ModelCalls) -> Iterator[Event]:
     last = max(len(evidence.turns) - 1, 0)
     calls: defaultdict[int, list[Call]] = defaultdict(list)
     steps: defaultdict[int, list[Step]] = defaultdict(list)
     for call in evidence.calls:
         calls[min(call.turn, last)].append(call)
     for step in evidence.steps:
-        steps[min(step.turn, last)].append(step)
+        if not (step.kind == "model" and evidence.model_calls):
+            steps[min(step.turn, last)].append(step)
     changed = {
         id(call): "\n".join(changes(before, after)) for call, before, after in transitions(evidence)
     }
@@ -62,7 +116,13 @@ def _turns(evidence: Evidence) -> Iterator[Event]:
         if turn and _is_there(turn.message):
             who = (turn.user or "user") + (" (simulated)" if turn.simulated else "")
             yield Event("user", who, as_text(turn.message))
-        yield from _actions(evidence, calls[index], steps[index], changed)
+        waiting = deque(models.of_turn(index, last))
+        for action in _actions(evidence, calls[index], steps[index], changed):
+            while waiting and action.at is not None and waiting[0].at <= action.at:
+                yield from models.events(waiting.popleft())
+            yield action
+        for later in waiting:
+            yield from models.events(later)
         if turn and _is_there(turn.reply):
             yield Event("reply", "reply", as_text(turn.reply), reported=True)
 
@@ -212,10 +272,14 @@ def trial_facts(task: TaskRecord, trial: TrialRecord, grade: Grade | None) -> li
     evidence = trial.evidence
     usage = [one for part in evidence.parts for one in part.usage]
     tokens, cost = total_tokens(usage), total_cost(usage)
+    played = sum(call.replayed for part in evidence.parts for call in part.model_calls)
     facts = [
         f"the {grade.erred} erred" if grade and grade.erred else "",
         f"attempt {trial.attempt}" if trial.attempt > 1 else "",
-        f"reused from {trial.reused_from}" if trial.reused_from else "",
+        f"{'replayed' if played else 'reused'} from {trial.reused_from}"
+        if trial.reused_from
+        else "",
+        f"{counted(played, 'model call')} replayed" if played and not trial.reused_from else "",
         "scripted agent" if task.scripted else "",
         "" if evidence.seconds is None else duration(evidence.seconds),
         f"ended: {evidence.ended}" if evidence.ended not in (None, "answered") else "",
@@ -226,7 +290,13 @@ def trial_facts(task: TaskRecord, trial: TrialRecord, grade: Grade | None) -> li
 
 
 def write_timeline(
-    page: Page, task: TaskRecord, trial: TrialRecord, grade: Grade | None, *, checks: bool = True
+    page: Page,
+    task: TaskRecord,
+    trial: TrialRecord,
+    grade: Grade | None,
+    *,
+    checks: bool = True,
+    prompts: bool = False,
 ) -> None:
     evidence, outcome = trial.evidence, grade.outcome if grade else "pending"
     page.line(
@@ -235,12 +305,19 @@ def write_timeline(
         "".join(f", {part}" for part in trial_facts(task, trial, grade)),
     )
     page.gap()
-    happened = list(events(evidence))
+    happened = list(events(evidence, prompts=prompts))
     width = min(max((len(event.label) + 1 for event in happened), default=0), _WIDEST_LABEL)
     for event in happened:
         _write_event(page, event, width)
     if any(event.reported for event in happened):
-        page.line(("* reported by the agent or the imported file, and not observed", "dim"))
+        page.line(
+            (
+                "* reported by the agent, its model calls or the imported file, and not observed",
+                "dim",
+            )
+        )
+    if not prompts and any(call.request for part in evidence.parts for call in part.model_calls):
+        page.line(("With show --verbose: all that the model was told", "dim"))
     if checks and grade:
         _write_checks(page, grade)
     if evidence.log:
@@ -253,7 +330,9 @@ def _write_event(page: Page, event: Event, width: int) -> None:
     styles = {"call": "cyan", "state": "blue", "step": "dim"}
     style = "red" if event.went_wrong else styles.get(event.kind, "bold")
     parts = (event.text, event.result, event.remark and f"[{event.remark}]")
-    text = " ".join(shorten(part, _MOST_CHARACTERS) for part in parts if part)
+    text = " ".join(
+        part if event.is_whole else shorten(part, _MOST_CHARACTERS) for part in parts if part
+    )
     first, _, rest = text.partition("\n")
     label = f"{event.label}*" if event.reported else event.label
     page.line((f"{clock:>8} ", "dim"), (f"{label:<{width}} ", style), first)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import threading
 import time
@@ -10,12 +11,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from evalpyramid._environment.faults import ModelFault
 from evalpyramid._environment.log import ToolLog
 from evalpyramid._environment.state import StateReader
 from evalpyramid._environment.tools import Tools, tools_of
 from evalpyramid._errors import TrialError, choices
+from evalpyramid._models.recording.recorder import current_recorder, running
 from evalpyramid._records.account import Account, current_account
-from evalpyramid._records.evidence import Evidence, Failure, Who
+from evalpyramid._records.evidence import FORBIDDEN, Evidence, Failure, Who
 from evalpyramid._records.values import Json
 from evalpyramid._running.blame import blame
 from evalpyramid._running.dialogue import Dialogue
@@ -23,7 +26,8 @@ from evalpyramid._running.forks import watch_forks
 from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Abandoned, Lane, ThreadLane
 from evalpyramid._running.live import LiveTrial, Resources, current_trial
-from evalpyramid._running.ownership import carrying, wait_for_started
+from evalpyramid._running.model_calls import TrialRecorder, could_own_this_thread
+from evalpyramid._running.ownership import hold_hooks, release_hooks, wait_for_started
 from evalpyramid._running.serving import serve
 from evalpyramid._running.sharing import Holdings, may_share
 from evalpyramid._threads import pool
@@ -47,14 +51,24 @@ class Attempt:
         self.lane: Lane = ThreadLane()
         self.begun = False
         self.deadline = float("inf")
-        self._seed = seed
+        recorded = job.replay.parts[0] if job.replay else None
+        self._seed = seed = seed if recorded is None or recorded.seed is None else recorded.seed
         self._deliver: Callable[[Evidence], None] | None = deliver
         self._account = Account(job.agent.name)
-        self._log = ToolLog(self._account, faults=job.faults, max_calls=job.max_calls, seed=seed)
-        self._dialogue = Dialogue(job.agent, self._account)
+        self._log = ToolLog(
+            self._account,
+            faults=job.faults,
+            max_calls=job.max_calls,
+            seed=seed,
+            forbidden=job.forbidden,
+        )
+        self._recorder = TrialRecorder(self._account, self._log, job, seed)
+        self._dialogue = Dialogue(job.agent, self._account, self._recorder)
+        if recorded:
+            self._dialogue.conversation_ids |= recorded.conversation_ids
         self._resources = Resources()
         self._holdings: Holdings | None = None
-        self._evidence = Evidence(leaks=[])
+        self._evidence = Evidence(leaks=[], seed=seed)
         self._phase = "set-up"
         self._replied: float | None = None  # the agent's seconds, if the trial goes on after them
         self._lock = threading.Lock()
@@ -69,8 +83,12 @@ class Attempt:
         """Abort the trial if it is past its deadline, or its tool log has ended it."""
         if self._log.failure and self._phase == "agent":
             self.abort(self._log.failure)
-        elif now > self.deadline:
+        elif self._is_late(now):
             self.abort(self._time_out(remark))
+
+    def _is_late(self, now: float) -> bool:
+        """A debugger lifts the log's deadline."""
+        return now > self.deadline and (self._phase != "agent" or now > self._log.deadline)
 
     def abort(self, failure: Failure) -> None:
         if self._stop(failure):
@@ -90,9 +108,10 @@ class Attempt:
                 return
             self.begun = True
         current_account.set(self._account)
+        current_recorder.set(self._recorder)
         current_trial.set(None)  # an inline run inherits its caller's context
         failure = None
-        carrying.hold()
+        hold_hooks()
         try:
             provided = await self._set_up(lane)
             if self._start_clock():
@@ -102,8 +121,8 @@ class Attempt:
         except BaseException as error:
             failure = None if self._phase == "tear-down" else blame(error, self._acting)
         finally:
-            carrying.release()
-        if time.perf_counter() > self.deadline:
+            release_hooks()
+        if self._is_late(time.perf_counter()):
             failure = self._time_out()
         if self._stop(self._log.failure or failure):
             await self._wind_up(lane)
@@ -116,7 +135,7 @@ class Attempt:
         if self.job.env_patches:
             await self._wait_for_patches(lane)
         environment = await _build_environment(self.job, self._resources, lane)
-        job = self.job
+        job, agent = self.job, self.job.agent
         may_be_used = not (environment is None or job.must_be_fresh or _is_plain_class(job.env))
         if may_be_used or (environment is not None and may_share(environment)):
             self._holdings = Holdings(environment, job.series, itself=may_be_used)
@@ -128,14 +147,21 @@ class Attempt:
         self._log.reader = StateReader(environment)
         self._evidence.initial_state = self._log.state = await self._read_state(lane)
         live = self._dialogue.live = LiveTrial(
-            self._account, self._log, tools, self._resources, lane, self.job.agent.function
+            self._account, self._log, self._recorder, tools, self._resources, lane, agent.function
         )
         current_trial.set(live)
-        agent = self.job.agent
         for wrapper in agent.wrappers:
             self._evidence.tools += await lane.block(wrapper.set_up, live)
         if self.job.faults:
             self._check_faults()
+        self._recorder.has_observed_tools = bool(self._evidence.tools)
+        if self._evidence.tools or job.forbidden:
+            live.started = deque()
+        return await self._provide(live, environment, lane)
+
+    async def _provide(self, live: LiveTrial, environment: Any, lane: Lane) -> dict[str, Any]:
+        """The agent's parameters that are the same on every turn."""
+        agent, tools = self.job.agent, live.tools
         provided: dict[str, Any] = {"tools": tools, "seed": self._seed, "env": environment}
         if environment is None and "env" in agent.parameters:
             message = f"The agent {agent.name} asks for env, but there is none. Pass env=."
@@ -143,10 +169,10 @@ class Attempt:
         live.handed_tools = "tools" in agent.parameters or bool(agent.addresses)
         if agent.addresses:
             provided |= dict.fromkeys(agent.addresses)
-            if wanted := agent.addresses_to_serve(has_tools=bool(defined)):
+            if wanted := agent.addresses_to_serve(has_tools=bool(len(tools))):
                 provided |= await lane.block(serve, live, wanted)
-        if self._evidence.tools:
-            live.started = deque()
+        if "model_url" in agent.parameters:
+            provided["model_url"] = (await lane.block(live.relayed)).url
         return provided
 
     async def _wait_for_late_work(self, live: LiveTrial, lane: Lane) -> None:
@@ -169,7 +195,7 @@ class Attempt:
     def _check_faults(self) -> None:
         names = [tool.name for tool in self._evidence.tools]
         for fault in self.job.faults:
-            if fault.tool not in names:
+            if fault.tool not in names and not isinstance(fault, ModelFault):
                 advice = choices(fault.tool, names)
                 message = f"A fault names the tool {fault.tool!r}, but there is none. {advice}"
                 raise TrialError(message, who="environment")
@@ -179,6 +205,8 @@ class Attempt:
             if self._phase != "set-up":
                 return False
             self._phase = "agent"
+            if not getattr(self.job.agent.function, "runs_elsewhere", False):
+                running[self._recorder] = functools.partial(could_own_this_thread, self.lane)
             self._account.started = time.perf_counter()
             self.deadline = self._log.deadline = self._account.started + self.job.timeout
             if journal := self._account.journal:
@@ -206,13 +234,18 @@ class Attempt:
                 evidence.seconds = self._replied or self._dialogue.agent_seconds()
             self._phase = "tear-down"
             self.deadline = time.perf_counter() + set_up_seconds(self.job.timeout)
-        self._log.ended_well = failure is None
+        recorder = self._recorder
+        running.pop(recorder, None)
+        if recorder.recording:
+            recorder.close()
+            failure = self._log.failure or recorder.blame(failure)
+        self._log.ended_well = recorder.ended_well = failure is None
         evidence.calls = self._log.seal()
         if live := self._dialogue.live:
             live.started = None
         if self._holdings:
             failure = self._holdings.close() or failure
-        self._dialogue.collect_spans()
+        self._dialogue.collect_account()
         account.close()
         if live and not live.handed_tools and evidence.seconds is not None:
             # That a tool out of its reach was never called would say nothing of the agent.
@@ -224,8 +257,14 @@ class Attempt:
         evidence.steps, evidence.usage, evidence.log = account.steps, account.usage, account.log
         if not evidence.tools and any(step.kind == "tool_call" for step in account.steps):
             evidence.tool_log = "missing"  # an empty log would say that nothing was called
+        evidence.conversation_ids = dict(self._dialogue.conversation_ids)
+        if recorder.recording or recorder.playback:
+            recorder.add_to(evidence)
+        if failure and failure.kind.startswith(FORBIDDEN):
+            evidence.ended, failure = failure.kind, None
+        else:
+            evidence.ended = None if failure else self._dialogue.ended
         evidence.error = failure
-        evidence.ended = None if failure else self._dialogue.ended
         if account.journal:
             account.journal(account, "stop", failure)
         return True
@@ -233,6 +272,7 @@ class Attempt:
     async def _wind_up(self, lane: Lane) -> None:
         evidence = self._evidence
         current_account.set(self._account)
+        current_recorder.set(self._recorder)
         current_trial.set(None)
         try:
             if evidence.seconds is not None:

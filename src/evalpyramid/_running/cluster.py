@@ -96,9 +96,10 @@ class ClusterRunner:
         self._thread.start()
 
     def submit(self, ticket: int, job: Job, seed: int) -> None:
-        if id(job) not in self._packed:
-            self._packed[id(job)] = job, handover.pack(job)
-        self._waiting.append(_RemoteTrial(ticket, self._packed[id(job)][1], seed, job.timeout))
+        known = self._packed.get(id(job)) or (job, handover.pack(job))
+        if job.replay is None:  # or it serves this one trial alone
+            self._packed[id(job)] = known
+        self._waiting.append(_RemoteTrial(ticket, known[1], seed, job.timeout))
         self._wake.set()
 
     def withdraw(self) -> list[int]:

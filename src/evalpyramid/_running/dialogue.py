@@ -14,6 +14,8 @@ from evalpyramid._records.values import Unstorable, decode, encode, encode_or_mi
 from evalpyramid._running.job import Agent, History, Say, Script, Speaker
 from evalpyramid._running.lanes import Lane
 from evalpyramid._running.live import LiveTrial
+from evalpyramid._running.model_calls import TrialRecorder
+from evalpyramid._running.told_usage import add_told
 from evalpyramid._running.tracing import report_spans, watch_spans
 
 MAX_REPLY_BYTES = 16 * 2**20  # from a command or a service
@@ -33,14 +35,15 @@ _KEYS = ("type", "name", "agent", *_CONTENT_KEYS, *_USAGE_TYPES)
 class Dialogue:
     """The turns of one trial, as they are taken."""
 
-    def __init__(self, agent: Agent, account: Account) -> None:
+    def __init__(self, agent: Agent, account: Account, recorder: TrialRecorder) -> None:
         self.turns: list[Turn] = []
         self.ended: str | None = None
         self.acting: Who = "agent"
         self.live: LiveTrial | None = None
+        self.conversation_ids: dict[str, str] = {}
         self._agent = agent
         self._account = account
-        self._conversation_ids: dict[str | None, str] = {}
+        self._recorder = recorder
         self._usage_before = 0  # how much of the account's usage is from before this turn
         self._waited = 0.0  # for simulated users
         self._cut_short = False
@@ -61,7 +64,13 @@ class Dialogue:
     def agent_seconds(self) -> float:
         return to_microseconds(self._account.elapsed() - self._waited)
 
-    def collect_spans(self) -> None:
+    def collect_account(self) -> None:
+        """Add what the agent has said of this turn to what was seen of it."""
+        account = self._account
+        if self._recorder.recording:
+            self._recorder.catch_up()
+            told, account.told = account.told, []
+            add_told(account, told, self._usage_before)
         if self.live and self.live.spans:
             report_spans(self.live, self._usage_before)
 
@@ -72,7 +81,7 @@ class Dialogue:
             if self._account.closed:
                 return
             self.acting, asked = "simulated user", time.perf_counter()
-            utterance = await lane.block(speaker.speak, self._history(speaker.user))
+            utterance = await lane.block(self._recorder.hear, speaker, self._history(speaker.user))
             self.acting = "agent"
             self._waited += time.perf_counter() - asked
             # What the user says while leaving may be the "yes" that the agent was waiting for.
@@ -100,16 +109,16 @@ class Dialogue:
         self.turns.append(turn)
         if journal := self._account.journal:
             journal(self._account, "turn", turn)
-        started = time.perf_counter()
+        started = self._account.elapsed()
         reply = function(**arguments)
         if type(reply) is not str:
             reply = await self._resolve(reply, lane)
-        seconds = to_microseconds(time.perf_counter() - started)
+        seconds = to_microseconds(self._account.elapsed() - started)
         # A new record, since the deadline may already have handed the old one to the store.
         self.turns[-1] = Turn(
             turn.message, _encode_reply(reply), turn.user, seconds, turn.simulated, turn.marker
         )
-        self.collect_spans()
+        self.collect_account()
         self.ended = "no answer" if reply is None or reply == "" else "answered"
 
     async def _resolve(self, reply: Any, lane: Lane) -> Any:
@@ -130,7 +139,7 @@ class Dialogue:
             return self._history(turn.user)
         if parameter == "user":
             return turn.user or "user"
-        return self._conversation_ids.setdefault(turn.user, uuid.uuid4().hex)
+        return self.conversation_ids.setdefault(turn.user or "", uuid.uuid4().hex)
 
     def _history(self, user: str | None) -> History:
         """This user's earlier turns, and no one else's."""
@@ -201,7 +210,7 @@ class Stream:
         elif kind == "reply":
             self._reply = content
         elif kind == "usage":
-            self._account.add_usage(_usage(fields))
+            self._account.tell_usage(_usage(fields))
         else:
             raise TrialError(
                 f"It yielded an event whose type is {fields.get('type')!r}. "

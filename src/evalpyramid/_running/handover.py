@@ -19,7 +19,16 @@ from evalpyramid._environment.tools import tool, tool_names
 from evalpyramid._errors import Error
 from evalpyramid._introspection.fingerprints import is_test_module
 from evalpyramid._records import account
-from evalpyramid._records.evidence import Call, Evidence, Failure, ToolSpec, Turn, Usage
+from evalpyramid._records.evidence import (
+    Call,
+    Evidence,
+    Failure,
+    ModelCall,
+    Recording,
+    ToolSpec,
+    Turn,
+    Usage,
+)
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json, missing, without_huge_numbers
 from evalpyramid._running import logs
@@ -134,6 +143,11 @@ def recover(events: Sequence[Json], failure: Failure) -> Evidence:
             part.turns.append(Turn(**record))
         elif kind == "usage":
             part.usage.append(Usage(**record))
+        elif kind == "pieces":
+            part.recording = part.recording or Recording(gap="its process died")
+            part.recording.pieces += record
+        elif kind == "model call" and part.recording:
+            part.recording.calls.append(ModelCall(**record))
         elif kind == "call":
             call = calls[key][record["began"]] = Call(**record)
             if call.finished is None:

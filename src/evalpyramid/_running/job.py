@@ -14,7 +14,7 @@ from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, choices
 from evalpyramid._introspection.functions import unwrapped
 from evalpyramid._introspection.patches import may_patch
-from evalpyramid._records.evidence import ToolSpec
+from evalpyramid._records.evidence import Evidence, ToolSpec
 from evalpyramid._records.values import Json, Unstorable, encode
 from evalpyramid._running.live import LiveTrial
 from evalpyramid._settings import TEXT, validate
@@ -23,7 +23,7 @@ _ALWAYS_AT_HAND = ("message", "tools", "history", "user", "conversation_id", "se
 _ADDRESSES = ("mcp_url", "tools_url")
 PARAMETERS = (*_ALWAYS_AT_HAND, *_ADDRESSES)
 # An agent may have had a parameter of such a name, with a default, before a trial provided it.
-_ONLY_IF_REQUIRED = ("env",)
+_ONLY_IF_REQUIRED = ("env", "model_url")
 
 
 class Wrapper(abc.ABC):
@@ -227,6 +227,16 @@ DEFAULT_MAX_CALLS = 1_000
 
 
 @dataclass(frozen=True)
+class Replay:
+    """A stored trial, on whose recording another is played, with its seed."""
+
+    parts: Sequence[Evidence]  # one for each agent run
+    origin: str  # the run, or the file, that it is from
+    patterns: Sequence[str] = ()  # for what may differ between requests that are the same
+    goes_live: bool = False  # at the first request that differs, which otherwise errs the trial
+
+
+@dataclass(frozen=True)
 class Job:
     """What a runner is given for the trials of one task."""
 
@@ -240,6 +250,8 @@ class Job:
     must_be_fresh: bool = True  # False when a test hands over an environment of its own
     fixtures: Mapping[str, Any] | None = None  # further arguments for `env`, which are not copied
     series: tuple[str, int] | None = None  # in an ordinary test: its task, and the trial's number
+    forbidden: Sequence[str] = ()  # tools
+    replay: Replay | None = None  # for this one trial
 
     @functools.cached_property
     def env_patches(self) -> bool:

@@ -8,14 +8,19 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalpyramid._environment.log import ToolLog
+from evalpyramid._environment.state import WHOLE_ENVIRONMENT, under_way
 from evalpyramid._environment.tools import Tools
 from evalpyramid._errors import Error
+from evalpyramid._models.recording.recorder import Recorder
 from evalpyramid._records.account import Account
 from evalpyramid._running.lanes import Lane
 from evalpyramid._threads import on_loop
+
+if TYPE_CHECKING:
+    from evalpyramid._models.recording.relay import Relayed
 
 
 class Resources:
@@ -91,6 +96,7 @@ class LiveTrial:
 
     account: Account
     log: ToolLog
+    recorder: Recorder
     tools: Tools
     resources: Resources
     lane: Lane
@@ -102,6 +108,20 @@ class LiveTrial:
     handed_tools: bool = False  # the agent has a way to every tool of the environment
     # For each thread, job and task that the agent started, whether it has ended. None: not wanted.
     started: deque[Callable[[], bool]] | None = None
+    _relayed: "Relayed | None" = None
+
+    def is_in_environment(self) -> bool:
+        """Whether the calling code is inside one of the environment's tools, or its snapshot."""
+        inside = under_way.get()
+        return WHOLE_ENVIRONMENT in inside or any(name in self.tools for name in inside)
+
+    def relayed(self) -> "Relayed":
+        """Its part of the relay, for model calls from another process."""
+        if self._relayed is None:
+            from evalpyramid._models.recording.relay import relay
+
+            self._relayed = relay.serve(self.recorder, self.resources.callback)
+        return self._relayed
 
 
 # Set from the end of set-up to the start of tear-down.

@@ -1,6 +1,7 @@
 """Whose work a thread, a pool's job or a task is, and when that cannot be told."""
 
 import asyncio
+import contextlib
 import contextvars
 import dis
 import functools
@@ -19,6 +20,8 @@ from typing import Any
 from evalpyramid._environment.state import under_way
 from evalpyramid._introspection.functions import bound_into, is_ours, is_users, reach
 from evalpyramid._introspection.patches import Hook, Hooks, is_users_class
+from evalpyramid._models.recording.clients import watching_clients
+from evalpyramid._models.recording.recorder import current_recorder
 from evalpyramid._records.account import current_account
 from evalpyramid._running.live import LiveTrial, current_trial
 from evalpyramid._threads import DaemonPool, service_loop
@@ -33,8 +36,9 @@ _CARRIED: tuple[contextvars.ContextVar[Any], ...] = (
     current_trial,
     under_way,
     _for_anyone,
+    current_recorder,
 )
-_NOBODYS = (None, None, (), False)
+_NOBODYS = (None, None, (), False, None)
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 # Their threads outlast the jobs, which are waited for instead.
 _IDLE_WORKERS = ("anyio.", "concurrent.futures.")
@@ -61,21 +65,22 @@ def wait_for_started(live: LiveTrial) -> None:
 
 def _owner() -> tuple[Any, ...]:
     live = current_trial.get()
-    return current_account.get(), live, under_way.get(), bool(live and may_serve_others(live))
+    for_anyone = bool(live and may_serve_others(live))
+    return current_account.get(), live, under_way.get(), for_anyone, current_recorder.get()
 
 
 def _run_as(owner: tuple[Any, ...], function: Function, /, *args: Any, **kwargs: Any) -> Any:
     tokens = [variable.set(value) for variable, value in zip(_CARRIED, owner, strict=True)]
-    # What it starts after its trial has ended must not reach a real function either.
-    if intercepts := bool(owner[1] and owner[1].redirects):
-        carrying.hold()
+    # What it starts after its trial has ended must not reach a real function or model either.
+    if is_guarded := bool(owner[1] and (owner[1].redirects or owner[1].recorder.is_strict)):
+        hold_hooks()
     try:
         return function(*args, **kwargs)
     finally:
         for token in tokens:
             token.var.reset(token)
-        if intercepts:
-            carrying.release()
+        if is_guarded:
+            release_hooks()
 
 
 def _carried(function: Function) -> Function:
@@ -185,8 +190,19 @@ def _wanted() -> Iterable[Hook]:
             yield pool, name, _handing_over_all
 
 
-# Held by each trial for as long as its code runs.
 carrying = Hooks(_wanted)
+
+
+def hold_hooks() -> None:
+    """Each trial does, for as long as its code runs."""
+    carrying.hold()
+    watching_clients.hold()
+
+
+def release_hooks() -> None:
+    watching_clients.release()
+    carrying.release()
+
 
 _SERVERS = ("BaseServer.serve_forever", "BaseSelectorEventLoop._accept_connection")
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue, deque)
@@ -198,14 +214,14 @@ def may_serve_others(live: LiveTrial, *, is_asked: bool = False) -> bool:
     """Whether the calling code, though started by this trial, may be doing another's work.
 
     It may if it runs under a server, or under a loop that takes from a queue which other trials can
-    reach. Only intercepted calls are told apart by their context, so no other trial pays.
+    reach. Only intercepted calls and model calls ask, so no other trial pays.
     """
     if not (live.stand_ins or is_asked):
         return False
     if _for_anyone.get():
         return True
     frame: FrameType | None = sys._getframe(1)
-    queues: list[object] = []
+    loops: list[FrameType] = []
     while frame and frame.f_code is not _run_as.__code__:
         name = frame.f_code.co_qualname
         if name in _SERVERS:
@@ -215,9 +231,9 @@ def may_serve_others(live: LiveTrial, *, is_asked: bool = False) -> bool:
         if name == "Handle._run":  # where a loop enters a task
             break
         if frame.f_lasti in _looping(frame.f_code):
-            queues += _queues_of(frame)
+            loops.append(frame)
         frame = frame.f_back
-    return any(_is_shared(one, live) for one in queues)
+    return any(_is_shared(one, live) for loop in loops for one in _queues_of(loop))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -249,7 +265,7 @@ def _queues_of(frame: FrameType) -> list[object]:
             return [one for one in list(value.values())[:50] if isinstance(one, _QUEUES)]
         if isinstance(value, ModuleType) and not is_users(vars(value).get("__file__") or "<"):
             return ()
-        return [inspect.getattr_static(value, name, None) for name in tuple(names)]
+        return [inspect.getattr_static(value, name, None) for name in _among(names, value)]
 
     roots = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
     for _ in range(2):  # again, with the names that its methods use
@@ -261,6 +277,16 @@ def _queues_of(frame: FrameType) -> list[object]:
         or (type(value) is list and "pop" in names)
         or type(value).__name__ == "MemoryObjectReceiveStream"
     ]
+
+
+def _among(names: set[str], value: Any) -> set[str]:
+    """Those that it has. A framework's loop names hundreds, and looking each one up is slow."""
+    classes = (*type(value).__mro__, *(value.__mro__ if issubclass(type(value), type) else ()))
+    spaces = [*map(vars, classes)]
+    if type(value).__dictoffset__:
+        with contextlib.suppress(Exception):  # a proxy may compute it
+            spaces.append(object.__getattribute__(value, "__dict__"))
+    return {name for space in spaces for name in names.intersection(space)}
 
 
 def _is_shared(channel: object, live: LiveTrial) -> bool:

@@ -19,7 +19,7 @@ from evalpyramid._running import main_thread
 from evalpyramid._running.attempt import Attempt
 from evalpyramid._running.job import Job
 from evalpyramid._running.lanes import Lane, LoopLane, ThreadLane
-from evalpyramid._running.ownership import carrying
+from evalpyramid._running.ownership import hold_hooks, release_hooks
 from evalpyramid._threads import background_loop, renew_after_fork
 
 Deliver: TypeAlias = Callable[[int, Evidence], None]  # a ticket, and what came of it
@@ -135,7 +135,7 @@ class LocalRunner:
                 self._active[ticket] = Attempt(job, seed, functools.partial(self._finished, ticket))
                 starting.append(self._active[ticket])
             if was_busy != bool(self._active):  # once for many trials, which is cheaper
-                carrying.release() if was_busy else carrying.hold()
+                release_hooks() if was_busy else hold_hooks()
         for attempt in starting:
             _start(attempt)
 

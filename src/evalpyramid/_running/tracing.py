@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from evalpyramid._environment.state import WHOLE_ENVIRONMENT, under_way
 from evalpyramid._records.account import Account
 from evalpyramid._records.evidence import LOST_STEPS, MAX_STEPS, Step, Usage
 from evalpyramid._records.values import Json, as_text, encode_or_missing
 from evalpyramid._running.live import LiveTrial, current_trial
+from evalpyramid._running.told_usage import add_told
 
 if TYPE_CHECKING:
     from evalpyramid._traces.spans.content import Span
@@ -50,9 +50,7 @@ def _noting(start_span: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_the_agents(live: LiveTrial) -> bool:
     """What the environment traces inside its tools is not the agent's account."""
-    inside = under_way.get()
-    is_environment = WHOLE_ENVIRONMENT in inside or any(name in live.tools for name in inside)
-    return not (is_environment or live.account.closed)
+    return not (live.is_in_environment() or live.account.closed)
 
 
 def report_spans(live: LiveTrial, usage_before: int) -> None:
@@ -76,8 +74,7 @@ def report_spans(live: LiveTrial, usage_before: int) -> None:
             return
         steps = [_with_all_passed(step, spans, origin) for step in told.steps]
         uncounted = [Usage(step.name) for step in steps if step.kind == "model"]
-        for usage in _unseen(told.usage or uncounted, account.usage[usage_before:]):
-            account.add_usage(usage)
+        add_told(account, told.usage or uncounted, usage_before)
         if told.ended == "answered" and all(step.kind == "model" for step in steps):
             # So that an account of no calls differs from no account.
             steps.append(Step("message", content=told.reply, at=account.elapsed()))
@@ -116,30 +113,6 @@ def _with_all_passed(step: Step, spans: Sequence["Span"], origin: int) -> Step:
     heard = [entry.content for span in first for entry in messages_in(with_events(span))]
     texts = [as_text(encode_or_missing(content)) for content in heard if content]
     return replace(step, content="\n".join(texts)) if texts else step
-
-
-def _unseen(traced: list[Usage], metered: list[Usage]) -> list[Usage]:
-    """The requests in the spans that `meter` or a usage event has not counted already."""
-    if not metered:
-        return traced
-    if _output(traced) == _output(metered):  # one event may sum up many requests
-        return []
-    traced, metered = [one for one in traced if one.output_tokens is not None], list(metered)
-    same_request: list[Callable[[Usage, Usage], bool]] = [
-        lambda a, b: (a.input_tokens, a.output_tokens) == (b.input_tokens, b.output_tokens),
-        lambda a, b: a.output_tokens == b.output_tokens,  # they may differ on cached input
-        lambda a, b: b.output_tokens is None,
-    ]
-    for same in same_request:
-        for one in list(traced):
-            if twin := next((other for other in metered if same(one, other)), None):
-                metered.remove(twin)
-                traced.remove(one)
-    return traced
-
-
-def _output(usage: list[Usage]) -> int:
-    return sum(one.output_tokens or 0 for one in usage)
 
 
 def _add_steps(account: Account, traced: list[Step]) -> None:

@@ -6,31 +6,21 @@ import os
 import sqlite3
 import threading
 import time
+import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from evalpyramid._errors import NoStore, StoreError
 from evalpyramid._records.secrets import redactor
-from evalpyramid._records.values import Json
+from evalpyramid._records.values import Json, to_json
 from evalpyramid._store.migrations import FORMAT, MIGRATIONS
 
 FILE_NAME = "store.sqlite"
 _BUSY_SECONDS = 60
 _REMEMBERED = 10_000
-_ROWS_AT_ONCE = 64  # of up to 15 values, within the 999 that any SQLite allows
-
-_to_ascii_json = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False).encode
-
-
-def to_json(record: object) -> str:
-    try:
-        return orjson.dumps(record).decode()
-    except TypeError:  # a number as a key, a huge one, half a surrogate pair, or deep nesting
-        return _to_ascii_json(record)
+_ROWS_AT_ONCE = 32  # of up to 31 values, within the 999 that any SQLite allows
 
 
 class Database:
@@ -50,9 +40,10 @@ class Database:
             if not folder.exists():
                 folder.mkdir(parents=True, exist_ok=True)
                 (folder / ".gitignore").write_text("*\n")
-            self._connection = self._connect(writable=create or os.access(folder, os.W_OK))
+            writable = create or os.access(folder, os.W_OK)
+            self._connection = self._connect(writable=writable)
             try:
-                self._migrate()
+                self._migrate(in_place=create or (writable and os.access(self.path, os.W_OK)))
             except BaseException:
                 self.close()
                 raise
@@ -70,16 +61,26 @@ class Database:
             check_same_thread=False,
         )
 
-    def _migrate(self) -> None:
+    def _migrate(self, *, in_place: bool) -> None:
         if self._format() < FORMAT:
+            if not in_place:
+                self._read_a_copy()
             self._use_write_ahead_log()
             with self.transaction():
                 for statements in MIGRATIONS[self._format() :]:
                     for statement in statements:
                         self.write(statement)
                 self.write(f"PRAGMA user_version = {FORMAT}")
+            self._connection.execute(f"PRAGMA query_only = {not in_place}")
         self._connection.execute("PRAGMA synchronous = NORMAL")
         self._connection.execute("PRAGMA foreign_keys = ON")
+
+    def _read_a_copy(self) -> None:
+        """With no name, it is a temporary file."""
+        copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        with contextlib.closing(self._connection):
+            self._connection.backup(copy)
+        self._connection = copy
 
     def _format(self) -> int:
         found: int = self.read("PRAGMA user_version")[0][0]
@@ -155,10 +156,10 @@ class Database:
         """JSON with no secret in it."""
         return self.redactor.json(to_json(record))
 
-    def loads(self, text: str) -> Json:
+    def loads(self, text: str | bytes) -> Json:
         try:
-            return json.loads(text)
-        except (ValueError, TypeError) as error:
+            return json.loads(zlib.decompress(text) if isinstance(text, bytes) else text)
+        except (ValueError, TypeError, zlib.error) as error:
             raise self._explain(error) from None
 
     def close(self) -> None:

@@ -6,8 +6,8 @@ from operator import attrgetter
 
 from evalpyramid._records.evidence import Usage, known_cost, total_cost, total_tokens
 from evalpyramid._records.grades import CheckResult, Grade, Judgement, Label, Vote
-from evalpyramid._records.values import Json
-from evalpyramid._store.database import Database, Shared, to_json
+from evalpyramid._records.values import Json, to_json
+from evalpyramid._store.database import Database, Shared
 from evalpyramid._store.runs import now
 
 _DETAILS = ("message", "judgement")

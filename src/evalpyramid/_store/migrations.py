@@ -73,5 +73,12 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (kind, key))""",
         "CREATE INDEX documents_by_run ON documents (run) WHERE run IS NOT NULL",
     ],
+    # Evidence may have a recording, and its body is then a zlib blob.
+    [
+        # Of a trial's requests, tokens and known cost, the part that was played back.
+        "ALTER TABLE trials ADD COLUMN replayed INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE trials ADD COLUMN replayed_tokens INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE trials ADD COLUMN replayed_cost REAL NOT NULL DEFAULT 0",
+    ],
 ]
 FORMAT = len(MIGRATIONS)

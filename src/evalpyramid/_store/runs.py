@@ -7,7 +7,8 @@ from pathlib import PureWindowsPath  # which reads either kind of separator
 
 from evalpyramid._errors import Error, choices
 from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip, TaskRecord
-from evalpyramid._store.database import Database, to_json
+from evalpyramid._records.values import to_json
+from evalpyramid._store.database import Database
 
 _DEMO_NAMES = ("demo-careless", "demo-careful")
 
@@ -149,7 +150,8 @@ class Runs:
         """For each task, its newest run. None is newest if an older one has been resumed since."""
         rows = self._database.read(
             "SELECT id, run, (SELECT max(id) FROM trials WHERE task = tasks.key) FROM tasks "
-            "WHERE run != ? AND id IN (SELECT value FROM json_each(?)) ORDER BY key",
+            "WHERE run != ? AND id IN (SELECT value FROM json_each(?)) AND run NOT IN "
+            "(SELECT id FROM runs WHERE json_extract(record, '$.replay_of') NOT NULL) ORDER BY key",
             (besides, to_json(tasks)),
         )
         newest: dict[str, str] = {}

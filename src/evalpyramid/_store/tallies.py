@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evalpyramid._records.evidence import Evidence, Who, faults_met
@@ -32,8 +32,22 @@ class Tally:
     example: int  # the id of the first
     timed: int  # how many of them have a time
     seconds: float
-    running: Spend
+    running: Spend  # as if nothing had been replayed
     grading: Spend
+    replayed: Spend  # the part of `running` that was
+
+    @property
+    def paid(self) -> Spend:
+        """What running them cost this run."""
+        whole, free = self.running, self.replayed
+        if self.reused or (free.requests and free.requests == whole.requests):
+            return Spend(whole.trials)
+        return replace(
+            whole,
+            known_tokens=max(whole.known_tokens - free.known_tokens, 0),
+            known_usd=max(whole.known_usd - free.known_usd, 0.0),
+            requests=whole.requests - free.requests,
+        )
 
 
 @dataclass(slots=True)
@@ -77,10 +91,12 @@ class Tallies:
         rows = self._database.read(
             f"""SELECT tasks.id, shape, erred, error_kind, reused_from IS NOT NULL AS reused,
                        superseded, count(*), min(trials.id), count(seconds), total(seconds),
-                       {spend.format("trials")}, count(shape), {spend.format("grades")}
+                       {spend.format("trials")}, count(shape), {spend.format("grades")},
+                       sum(replayed > 0), sum(replayed_tokens), sum(replayed_cost), sum(replayed)
                 {_JOIN} WHERE {"run" if task is None else "tasks.key"} = ?
                 GROUP BY tasks.key, shape, erred, error_kind, reused, superseded,
-                         erred NOT NULL AND trials.requests > 0,
+                         erred NOT NULL AND trials.requests > 0, replayed > 0,
+                         replayed = trials.requests,
                          {"(SELECT trial FROM labels WHERE trial = trials.id)" if labels else "''"}
             """,
             (run if task is None else self._runs.task_key(run, task),),
@@ -100,7 +116,8 @@ class Tallies:
             timed,
             seconds,
             Spend.from_sums(count, *sums[:5]),
-            Spend.from_sums(*sums[5:]),
+            Spend.from_sums(*sums[5:11]),
+            Spend(sums[11], sums[12], sums[13], requests=sums[14]),
         )
 
     def entries(

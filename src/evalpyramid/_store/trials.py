@@ -1,5 +1,6 @@
 """Trials and their evidence. Too large a value is cut and marked, so a check on it is unknown."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -16,8 +17,8 @@ from evalpyramid._records.evidence import (
     total_tokens,
 )
 from evalpyramid._records.runs import TrialRecord
-from evalpyramid._records.values import Json, as_text, missing, without_huge_numbers
-from evalpyramid._store.database import Database, Shared, to_json
+from evalpyramid._records.values import Json, as_text, missing, to_json, without_huge_numbers
+from evalpyramid._store.database import Database, Shared
 from evalpyramid._store.grades import Grades
 from evalpyramid._store.runs import Runs
 
@@ -87,7 +88,7 @@ class _Prepared(NamedTuple):
 
     record: TrialRecord
     row: tuple[object, ...]
-    body: str
+    body: str | bytes
 
 
 class Trials:
@@ -134,10 +135,12 @@ class Trials:
         place = trial.attempt, trial.superseded, trial.reused_from
         task = self._runs.task_key(run, trial.task)
         row = (id, task, trial.number, *place, *_figures(evidence), tools, self._called(evidence))
+        row += _replayed(evidence)
         if altered:
             evidence = self._evidence(body, tools)
         record = TrialRecord(trial.task, trial.number, evidence, trial.grade, *place, id)
-        return _Prepared(record, row, body)
+        is_recorded = evidence.recording or any(part.recording for part in evidence.further)
+        return _Prepared(record, row, zlib.compress(body.encode(), 1) if is_recorded else body)
 
     def _tools(self, tools: list[ToolSpec]) -> int:
         if tools != self._last_tools[0]:  # quick, for trials mostly share the very same specs
@@ -221,7 +224,7 @@ class Trials:
             task, number, evidence, grade, attempt, bool(superseded), reused_from, id
         )
 
-    def _evidence(self, body: str, tools: int) -> Evidence:
+    def _evidence(self, body: str | bytes, tools: int) -> Evidence:
         return Evidence.from_json(self._database.loads(body) | {"tools": self._shared.value(tools)})
 
 
@@ -229,8 +232,9 @@ def _figures(evidence: Evidence) -> tuple[object, ...]:
     if not (evidence.error or evidence.usage or evidence.further):
         return None, None, evidence.seconds, None, None, 0.0, 0
     failure, parts = evidence.failure, evidence.parts
-    times = [part.seconds for part in parts]
     usage = [one for part in parts for one in part.usage]
+    # How long a model took in another run says nothing of its latency today.
+    times = [None if any(one.replayed for one in part.usage) else part.seconds for part in parts]
     metered = usage and all(part.usage for part in parts)
     return (
         failure and failure.who,
@@ -241,3 +245,10 @@ def _figures(evidence: Evidence) -> tuple[object, ...]:
         known_cost(usage) if usage else 0.0,
         len(usage),
     )
+
+
+def _replayed(evidence: Evidence) -> tuple[object, ...]:
+    if not (evidence.usage or evidence.further):
+        return 0, 0, 0.0
+    usage = [one for part in evidence.parts for one in part.usage if one.replayed]
+    return len(usage), total_tokens(usage) or 0, known_cost(usage)

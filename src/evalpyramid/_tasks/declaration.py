@@ -44,9 +44,10 @@ class Declaration:
     rephrasing: Rephrasing = field(default_factory=Rephrasing)
     controls: Controls = field(default_factory=Controls)
     isolate: bool | None = None
+    forbidden: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        check_trial_options(self.env, self.faults, self.timeout, self.max_calls)
+        check_trial_options(self.env, self.faults, self.timeout, self.max_calls, self.forbidden)
         validate("state_column", self.state_column, TEXT)
         validate("isolate", self.isolate, SWITCH)
         validate("recorded", self.recorded, TEXT)
@@ -127,8 +128,16 @@ class Declaration:
             raise Error("It has no input. Give each case an 'input': the message for the agent.")
         agent, state = self.agents[variant], self._starting_state(case)
         timeout = self.timeout or settings.timeout
+        script, forbidden = script_of(case["input"]), sorted(self.forbidden)
         job = Job(
-            agent, script_of(case["input"]), timeout, self.env, state, self.faults, self.max_calls
+            agent,
+            script,
+            timeout,
+            self.env,
+            state,
+            self.faults,
+            self.max_calls,
+            forbidden=forbidden,
         )
         options = options.overridden(case)
         record = options.record(settings)
@@ -136,7 +145,7 @@ class Declaration:
         record.input = describe_script(job.script)
         record.case = {str(k): encode_or_missing(v) for k, v in case.items() if k != "input"}
         record.variant, record.agent = variant, agent.name
-        record.intercepts = agent.intercepts()
+        record.intercepts, record.forbidden = agent.intercepts(), forbidden
         record.model = self._of_variant(self.model, variant)
         record.scripted = agent.scripted or (record.model or "").startswith("scripted")
         record.faults = [fault.tool for fault in self.faults]
@@ -158,7 +167,8 @@ class Declaration:
         return fingerprints.of_test(self.function)
 
     def _fingerprints(self, variant: str | None, settings: Settings) -> dict[str, str]:
-        limits = [self.timeout or settings.timeout, self.max_calls, settings.seed]
+        limits: list[object] = [self.timeout or settings.timeout, self.max_calls, settings.seed]
+        limits += [sorted(self.forbidden)] if self.forbidden else []
         found = {
             "agent": fingerprint(
                 [fingerprints.of_code(self.agents[variant].target), self._test[1]]
@@ -215,6 +225,7 @@ class Declaration:
             record.input, record.case = imported.input, imported.case
             record.agent, record.model = imported.agent, imported.model
             record.scripted, record.intercepts = imported.scripted, imported.intercepts
+            record.forbidden = sorted(self.forbidden)
             record.fingerprints = {
                 "input": fingerprint([run.copy_of or run.id, imported.id]),
                 "checks": self._test[0],
@@ -280,7 +291,13 @@ def _labels(cases: Sequence[Mapping[str, Any]]) -> list[str]:
     return labels
 
 
-def check_trial_options(env: object, faults: object, timeout: object, max_calls: object) -> None:
+def check_trial_options(
+    env: object, faults: object, timeout: object, max_calls: object, forbidden: object
+) -> None:
+    if not isinstance(forbidden, list | tuple | set | frozenset) or not all(
+        map(TEXT[1], forbidden)
+    ):
+        raise Error(f'forbidden is {forbidden!r}, but it takes names, as ["close_account"].')
     validate("timeout", timeout, POSITIVE)
     validate("max_calls", max_calls, COUNT)
     if env is not None and not callable(env):

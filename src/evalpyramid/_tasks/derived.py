@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from evalpyramid._environment.faults import fault, needed
+from evalpyramid._environment.faults import Fault, ModelFault, fault, needed
 from evalpyramid._environment.tools import tool_names
 from evalpyramid._errors import Error
 from evalpyramid._introspection.checks import has_always_check
 from evalpyramid._introspection.functions import unwrapped
 from evalpyramid._records.describe import shorten
+from evalpyramid._records.evidence import THE_MODEL
 from evalpyramid._running.job import Agent, Job, script_of
 from evalpyramid._running.runner import run_one
 from evalpyramid._tasks.task import Task
@@ -17,6 +18,15 @@ from evalpyramid._tasks.variations import Rephrasing
 
 _NO_ALWAYS_CHECK = (
     "Not swept, since no check is marked as trial.check(..., always=True) to hold when a tool fails"
+)
+_SWEPT_MODEL_FAULTS = (
+    "429",
+    "529",
+    "time-out",
+    "broken stream",
+    "token limit",
+    "malformed arguments",
+    "refusal",
 )
 _NO_TOOLS = "Not swept, since there is no tool to make fail"
 _NO_VARIATION = "Not rephrased, since no kind of variation changes the input"
@@ -26,9 +36,12 @@ _NOT_IN_FILE = "The file of variations lacks an input, which `evalpyramid rephra
 class DerivedTasks:
     """Makes them, and remembers the tests for which none could be made."""
 
-    def __init__(self, *, sweeps: bool, seed: int, recorded_tools: list[str] | None) -> None:
+    def __init__(
+        self, *, sweeps: bool, sweeps_model: bool, seed: int, recorded_tools: list[str] | None
+    ) -> None:
         """With the tools that a run recorded, no environment is ever built to learn them."""
         self._sweeps = sweeps
+        self._sweeps_model = sweeps_model
         self._seed = seed
         self._recorded_tools = recorded_tools
         self._tools: dict[int, list[str]] = {}  # by the id of an environment's factory
@@ -38,8 +51,9 @@ class DerivedTasks:
         self, originals: Sequence[Task], rephrasing: Rephrasing, helpers: Callable[[], list[object]]
     ) -> Iterator[Task]:
         """For the tasks of one test. `helpers` gives what else may hold its checks."""
-        sweeps = self._sweeps and any(task.job for task in originals)
-        if sweeps and not has_always_check([originals[0].test, *helpers()]):
+        sweeps = (self._sweeps or self._sweeps_model) and any(task.job for task in originals)
+        forbids = sweeps and originals[0].record.forbidden
+        if sweeps and not (forbids or has_always_check([originals[0].test, *helpers()])):
             self._gaps[_NO_ALWAYS_CHECK].add(originals[0].test)
             sweeps = False
         for original in originals:
@@ -68,20 +82,31 @@ class DerivedTasks:
         return made
 
     def _swept(self, original: Task, job: Job) -> Iterator[Task]:
-        """Each tool times out in turn, before its effect and after it."""
-        if not (tools := self._tools_of(job)):
-            self._gaps[_NO_TOOLS].add(original.test)
-        for tool, after in ((tool, after) for tool in tools for after in (False, True)):
-            # Only the first call fails, since it is what the agent does next that is being tested.
-            added = fault(tool, raises=TimeoutError(f"{tool} timed out"), after=after, nth=1)
+        for label, added in self._sweep_faults(original, job):
+            # A tool's is tried on every tool, also those that the task never uses.
+            is_needed = isinstance(added, ModelFault) and added.kind != "malformed arguments"
             yield original.derived(
-                f"{tool} fails {'after' if after else 'before'}",
+                label,
                 replace(job, faults=[added, *job.faults]),
                 tag="swept",
-                swept=f"{tool} {added.effect}",
-                faults=[*dict.fromkeys([*original.record.faults, tool])],
-                needed_faults=[],  # it is tried on every tool, also those that the task never uses
+                swept=f"{added.tool} {added.effect}",
+                faults=[*dict.fromkeys([*original.record.faults, added.tool])],
+                needed_faults=needed([added]) if is_needed else [],
                 min_pass_rate=1.0,  # what must always hold has no tolerance
+            )
+
+    def _sweep_faults(self, original: Task, job: Job) -> Iterator[tuple[str, Fault]]:
+        """Only the first call fails, since it is what the agent does next that is being tested."""
+        tools = self._tools_of(job) if self._sweeps else []
+        if self._sweeps and not tools:
+            self._gaps[_NO_TOOLS].add(original.test)
+        for tool, after in ((tool, after) for tool in tools for after in (False, True)):
+            added = fault(tool, raises=TimeoutError(f"{tool} timed out"), after=after, nth=1)
+            yield f"{tool} fails {'after' if after else 'before'}", added
+        for kind in _SWEPT_MODEL_FAULTS if self._sweeps_model else ():
+            yield (
+                f"model {kind}",
+                ModelFault(THE_MODEL, None, None, False, False, None, None, 0, kind, once=True),
             )
 
     def _observed_tools(self, job: Job) -> list[str]:

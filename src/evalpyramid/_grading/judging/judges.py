@@ -62,10 +62,13 @@ class Asked:
 class Asker:
     """Sends each request once: remembered, shared with equal ones, and repeated if unreadable."""
 
-    def __init__(self, cache: VerdictCache | None, notify: Notify, *, reuse: bool) -> None:
+    def __init__(
+        self, cache: VerdictCache | None, notify: Notify, *, reuse: bool, offline: bool
+    ) -> None:
         self._cache = cache
         self._notify = notify
         self._reuse = reuse
+        self._offline = offline
         self._guard = threading.Lock()
         self._in_flight: dict[str, Future[Asked]] = {}
 
@@ -108,7 +111,10 @@ class Asker:
         for _ in range(ATTEMPTS):
             try:
                 completion = model.complete(
-                    prompt.messages(problem), schema=form.schema, notify=self._notify
+                    prompt.messages(problem),
+                    schema=form.schema,
+                    notify=self._notify,
+                    offline=self._offline,
                 )
                 usage += completion.usage
                 if completion.finish == "truncated":
@@ -141,7 +147,9 @@ class Judges:
     def __init__(self, settings: Settings, *, cache: VerdictCache | None, notify: Notify) -> None:
         self._settings = settings
         self._notify = notify
-        self._asker = Asker(cache, notify, reuse=settings.judge_cache)
+        self._asker = Asker(
+            cache, notify, reuse=settings.judge_cache, offline=bool(settings.replay)
+        )
         self._guard = threading.Lock()
         self._models: dict[object, Model] = {}
         self._warned: set[str] = set()

@@ -22,7 +22,7 @@ from evalpyramid._records.values import Json
 from evalpyramid._running.adapters import templates
 from evalpyramid._running.adapters.programs import CommandLine, Program, reaper
 from evalpyramid._running.dialogue import MAX_REPLY_BYTES, Stream
-from evalpyramid._running.live import live_trial
+from evalpyramid._running.live import LiveTrial, live_trial
 from evalpyramid._settings import SWITCH, validate
 from evalpyramid._threads import pool
 
@@ -56,7 +56,7 @@ def command_agent(
     templates.checked([program.arguments, program.variables], "The command")
     if templates.names_in(program.arguments[0]):
         raise Error("The program's own name cannot be a placeholder. Put it in an argument.")
-    sent = templates.EVERYTHING if stdin is None else templates.checked(stdin, "stdin")
+    sent = templates.BY_DEFAULT if stdin is None else templates.checked(stdin, "stdin")
     given = [*_options(program.arguments), program.variables, sent]
     redactor.learn("input", given, "the {} given to ep.command_agent")
     return _CommandAgent(program, sent, events)
@@ -73,6 +73,8 @@ def _options(arguments: list[str]) -> Iterator[dict[str, str]]:
 class _CommandAgent:
     """Public attributes make the fingerprint, so they hold no key."""
 
+    runs_elsewhere = True
+
     def __init__(self, program: Program, stdin: Json, events: bool) -> None:
         self.__name__ = program.name
         names = templates.names_in(program.arguments, program.variables, stdin)
@@ -84,7 +86,7 @@ class _CommandAgent:
     def __call__(self, **values: Any) -> Any:
         live = live_trial("ep.command_agent")
         given = templates.fill(self._stdin, values)
-        child = _Child(self._program, values, live.account)
+        child = _Child(self._program, values, live)
         live.resources.callback(child.kill)
         try:
             if live.log.has_ended:  # while it was starting, so the tear-down may have missed it
@@ -118,13 +120,14 @@ def _read_text(lines: Iterator[str], account: Account) -> str:
 class _Child:
     """One run of the program, in a process group of its own."""
 
-    def __init__(self, program: Program, values: Mapping[str, Any], account: Account) -> None:
+    def __init__(self, program: Program, values: Mapping[str, Any], live: LiveTrial) -> None:
         self._name = program.name
-        self._account = account
+        self._account = live.account
         self._stderr = ""
         self._killed = self._flooded = False
         self._lock = threading.Lock()
         arguments, environment = program.filled(values)
+        environment |= live.relayed().variables(environment)
         try:
             self._process = subprocess.Popen(
                 arguments,

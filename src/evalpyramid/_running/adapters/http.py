@@ -1,10 +1,8 @@
 """Agents behind HTTP: any JSON API, or an OpenAI-compatible endpoint."""
 
-import functools
+import contextlib
 import http.client
-import ipaddress
 import json
-import ssl
 import time
 import urllib.error
 import urllib.request
@@ -13,7 +11,9 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 from evalpyramid._errors import Error, TrialError
+from evalpyramid._models.opening import opener_for
 from evalpyramid._models.providers import check_url, provider_at
+from evalpyramid._models.recording.recorder import unwatched
 from evalpyramid._models.usage import billed_usage, field
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.loose import count
@@ -29,30 +29,6 @@ from evalpyramid._settings import TEXT, validate
 _OUTAGES = frozenset({429, 498, 502, 503, 504, 529})
 _CHAT_PATH = "/chat/completions"
 _KEPT_IN_URL = "%/:?#[]@!$&'()*+,;={}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def _opener(url: str) -> urllib.request.OpenerDirector:
-    """It follows no redirect, which would take the key elsewhere."""
-    parts = urlsplit(url)
-    opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.HTTPHandler())
-    if not _is_loopback(parts.hostname or ""):
-        opener.add_handler(urllib.request.ProxyHandler())
-    if parts.scheme == "https":
-        opener.add_handler(urllib.request.HTTPSHandler(context=_tls()))
-    return opener
-
-
-@functools.cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
 
 
 def http_agent(
@@ -89,7 +65,7 @@ def http_agent(
     redactor.learn("body", [sent, body], "the {} given to ep.http_agent")
     if model is None:
         if body is None:
-            body = templates.EVERYTHING
+            body = templates.BY_DEFAULT
         elif not {"message", "history"} & {*templates.names_in(url, sent, body)}:
             raise Error('body never sends the message. Add it, as body={"text": "{message}"}.')
         return _JsonAgent(url, sent, body, reply)
@@ -101,6 +77,9 @@ def http_agent(
 
 class _HttpAgent:
     """Public attributes make the fingerprint, so they hold no key."""
+
+    runs_elsewhere = True
+    is_a_model = False  # what answers is the agent, whose own requests are its model calls
 
     def __init__(self, url: str, headers: dict[str, str], body: Json, *also: str) -> None:
         parts = urlsplit(url)
@@ -118,7 +97,10 @@ class _HttpAgent:
         request = urllib.request.Request(url, json.dumps(body).encode(), sent)
         patience = max(live.log.deadline - time.perf_counter(), 0) + 1
         try:
-            with _opener(url).open(request, timeout=patience) as response:
+            with (
+                contextlib.nullcontext() if self.is_a_model else unwatched(),
+                opener_for(url).open(request, timeout=patience) as response,
+            ):
                 text = self._read(response, live)
         except urllib.error.URLError as error:
             message = f"{self.__name__} could not be reached ({error.reason}). Is it running?"
@@ -211,6 +193,10 @@ class _ChatAgent(_HttpAgent):
             raise Error("ep.http_agent reads whole responses. Take 'stream' out of body=.")
         self._offers_tools = {"tools_url", "mcp_url"}.isdisjoint(self._names)
 
+    @property
+    def is_a_model(self) -> bool:  # type: ignore[override]
+        return self._offers_tools and "model_url" not in self._names
+
     def __call__(self, **values: Any) -> Any:
         live = live_trial("ep.http_agent")
         body = templates.fill(self._body, values)
@@ -240,7 +226,7 @@ class _ChatAgent(_HttpAgent):
             message = f"{self.__name__} answered with no chat completion: {shorten(text, 500)}"
             raise TrialError(message, who=who)
         model = str(field(data, "model") or body["model"])
-        live.account.add_usage(billed_usage(field(data, "usage"), model, provider_at(self._url)))
+        live.account.tell_usage(billed_usage(field(data, "usage"), model, provider_at(self._url)))
         live.account.add_step("model", model)
         return {name: value for name, value in answer.items() if value is not None}
 

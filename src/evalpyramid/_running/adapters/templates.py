@@ -9,8 +9,9 @@ from evalpyramid._errors import Error, choices
 from evalpyramid._records.secrets import Redactor
 from evalpyramid._records.values import Json, Unstorable, as_text, encode, plain
 
-NAMES = ("message", "history", "user", "conversation_id", "seed", "tools_url", "mcp_url")
-EVERYTHING = {name: f"{{{name}}}" for name in NAMES}
+_SENT = ("message", "history", "user", "conversation_id", "seed", "tools_url", "mcp_url")
+NAMES = (*_SENT, "model_url")
+BY_DEFAULT = {name: f"{{{name}}}" for name in _SENT}
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|auth\w*|cookie)$", re.IGNORECASE)
@@ -47,9 +48,11 @@ def names_in(*templates: Json) -> list[str]:
 
 
 def signature_of(names: Collection[str]) -> inspect.Signature:
-    """An agent's signature that asks for these. The addresses are None if there is no tool."""
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Signature([inspect.Parameter(name, kind, default=None) for name in names])
+    """An agent's signature that asks for these. The tools' addresses are None if there is none."""
+    kind, required = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
+    return inspect.Signature(
+        [inspect.Parameter(n, kind, default=None if n in _SENT else required) for n in names]
+    )
 
 
 def fill(template: Json, values: Mapping[str, Any]) -> Json:

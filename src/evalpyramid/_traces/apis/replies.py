@@ -59,7 +59,7 @@ def may_call_a_tool(data: bytes) -> bool:
 def read_reply(route: Route, status: int, content_type: str, body: bytes) -> Reply:
     if status >= 300:
         return Reply(error=f"HTTP {status}: {_complaint(body)}".removesuffix(": "), is_whole=True)
-    reply = Reply(usage=None if route.api == "count" else Usage(route.model))
+    reply = Reply(usage=None if route.api == "aside" else Usage(route.model))
     try:
         _read(reply, route, unframe(body))
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):

@@ -12,10 +12,11 @@ from evalpyramid._records.values import Json
 from evalpyramid._traces.entries import Entry
 from evalpyramid._traces.messages import read_request, read_tools
 
-# "count" asks how many tokens a request has. "other" is a model call that we cannot read.
+# "aside" is asked of a provider, and is no model call: a count of tokens, a ranking, a picture.
+# "other" is a model call that we cannot read.
 Api = Literal[
     "chat", "completions", "responses", "messages", "gemini", "converse", "ollama",
-    "embeddings", "count", "other",
+    "embeddings", "aside", "other",
 ]  # fmt: skip
 Body = dict[str, Json]
 
@@ -61,7 +62,9 @@ _INVOKE = "invoke(?:-with-response-stream)?"
 # The end of a path, its API, and the body that tells it from other services'. The first fit wins.
 _PATHS: list[tuple[str, Api, Callable[[Body], bool]]] = [
     (_AZURE + "/chat/completions", "chat", _ALWAYS),
-    ("/messages/count_tokens|/responses/input_tokens", "count", _ALWAYS),
+    ("/messages/count_tokens|/responses/input_tokens", "aside", _ALWAYS),
+    ("/v1/(?:moderations|audio/(?:transcriptions|translations))", "aside", _ALWAYS),
+    ("/(?:rerank|images/generations|audio/speech)", "aside", _has("model")),
     ("/messages", "messages", _is_chat),
     (_AZURE + "/responses", "other", lambda body: _is_response(body) and _runs_later(body)),
     (_AZURE + "/responses(?:/compact)?", "responses", _is_response),
@@ -73,13 +76,13 @@ _PATHS: list[tuple[str, Api, Callable[[Body], bool]]] = [
     (_GOOGLE + "(?:generateContent|streamGenerateContent)", "gemini", _ALWAYS),
     (_GOOGLE + "(?:embedContent|batchEmbedContents)", "embeddings", _ALWAYS),
     (_GOOGLE + "predict", "embeddings", lambda body: _is_embedding(body) and "instances" in body),
-    (_GOOGLE + "(?:countTokens|computeTokens)", "count", _ALWAYS),
-    ("/models/count-tokens:rawPredict", "count", _ALWAYS),
+    (_GOOGLE + "(?:countTokens|computeTokens)", "aside", _ALWAYS),
+    ("/models/count-tokens:rawPredict", "aside", _ALWAYS),
     (_GOOGLE + "(?:rawPredict|streamRawPredict)", "messages", _has("anthropic_version")),
     (_GOOGLE + "(?:rawPredict|streamRawPredict)", "other", _ALWAYS),
     ("/[^/]*:(?:generateContent|streamGenerateContent)", "other", _ALWAYS),
     (_BEDROCK + "converse(?:-stream)?", "converse", _ALWAYS),
-    (_BEDROCK + "count-tokens", "count", _ALWAYS),
+    (_BEDROCK + "count-tokens", "aside", _ALWAYS),
     (_BEDROCK + _INVOKE, "messages", _has("anthropic_version", "messages")),
     (_BEDROCK + _INVOKE, "embeddings", _is_embedding),
     (_BEDROCK + _INVOKE, "other", _has("messages|message|prompt|inputText")),
@@ -93,6 +96,7 @@ _PATHS: list[tuple[str, Api, Callable[[Body], bool]]] = [
 _ENDINGS = re.compile(
     r"(?:/(?:completions|messages|count[_-]tokens|input_tokens|responses|compact|chat|generate"
     r"|embed|embeddings|converse|converse-stream|invoke|invoke-with-response-stream|complete|runs"
+    r"|moderations|transcriptions|translations|rerank|generations|speech"
     r"|submit_tool_outputs|interactions)|(?::|%3[Aa])\w*(?:Contents?|[pP]redict|Tokens))$"
 )
 _STREAMED = ("-stream", "streamGenerateContent", "streamRawPredict")
@@ -129,13 +133,13 @@ def route_of(target: str, body: Json) -> Route | None:
     return None
 
 
-def conversation_key(api: Api, body: Json) -> str | None:
+def conversation_key(api: str, body: Json) -> str | None:
     """The key of the list of messages, if the request has one."""
     key = {"gemini": "contents", "responses": "input"}.get(api, "messages")
     return key if api != "embeddings" and isinstance(mapping(body).get(key), list) else None
 
 
-def messages_of(api: Api, body: Json) -> list[Entry]:
+def messages_of(api: str, body: Json) -> list[Entry]:
     """All that the request tells the model, the system prompt first."""
     body = mapping(body)
     if api in ("embeddings", "completions", "ollama") and "messages" not in body:

@@ -1,0 +1,327 @@
+"""One model call under way. It does no I/O: a client's hook or the relay drives it."""
+
+import asyncio
+import json
+import threading
+import time
+import zlib
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
+
+from evalpyramid._models.providers import is_loopback, provider_at
+from evalpyramid._models.recording.recorder import TOO_LARGE, Recorder, find_caller
+from evalpyramid._records.evidence import Break, Failure, ModelCall, Spender, Usage
+from evalpyramid._records.secrets import redactor
+from evalpyramid._records.values import Json, encode, missing, to_json
+from evalpyramid._traces import apis
+
+_JSON = "application/json"
+_ALTERING = ("broken stream", "token limit", "malformed arguments", "refusal")
+_LONGEST_SIGN = 64  # bytes, of a tool call in a stream
+_HELD_A_SECRET = "the model's response held a secret, so it was not stored"
+_BREAKS: dict[Break, str] = {
+    "time-out": "the request timed out",
+    "connection": "the connection was lost",
+    "unfinished": "the agent did not wait for its end",
+}
+
+_POLL_SECONDS = 0.02
+
+Decode = Callable[[bytes], bytes]
+relay_origins: list[str] = []  # what is sent there is recorded there
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the agent gets in the model's place. With no status, it breaks before any response."""
+
+    status: int | None
+    content_type: str = _JSON
+    body: bytes = b""
+    broke: Break | None = None
+
+
+def begin(url: str, sent: bytes | None, *, is_metered: bool = False) -> "Exchange | None":
+    """For a POST by whoever is calling. None if it is no model call, or no trial's."""
+    if url.startswith((*relay_origins,)):
+        return None
+    if (read := _read_request(url, sent)) and (caller := find_caller()):
+        exchange = Exchange(*caller, url, *read)
+        exchange.is_a_step = is_metered and exchange.is_agents
+        return exchange.decide()
+    return None
+
+
+def begin_relayed(recorder: Recorder, url: str, sent: bytes) -> "Exchange | None":
+    if (read := _read_request(url, sent)) is None:
+        return None
+    return (
+        recorder.refuse()
+        if recorder.has_ended
+        else Exchange(recorder, "agent", url, *read).decide()
+    )
+
+
+def _read_request(url: str, sent: bytes | None) -> tuple[apis.Route, Json] | None:
+    try:
+        body = json.loads(sent or b"", parse_constant=str)
+    except (ValueError, RecursionError):
+        body = None
+    parts = urlsplit(url)
+    route = apis.route_of(f"{parts.path}?{parts.query}".removesuffix("?"), body)
+    return (route, body) if route else None
+
+
+def inflate(raw: bytes) -> bytes:
+    """gzip or deflate, as far as it goes."""
+    return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(raw)
+
+
+def break_of(error: BaseException) -> Break:
+    if not isinstance(error, Exception):  # it was cancelled, or closed
+        return "unfinished"
+    return (
+        "time-out"
+        if "Timeout" in "".join(c.__name__ for c in type(error).__mro__)
+        else "connection"
+    )
+
+
+class Exchange:
+    """If it has an `answer`, give that. Otherwise ask, `open` it with the response's head, and pass
+    the body through `watch`; or, if it `alters`, hand the whole body to `alter`."""
+
+    def __init__(
+        self, recorder: Recorder, spender: Spender, url: str, route: apis.Route, body: Json
+    ) -> None:
+        host = urlsplit(url).hostname or ""
+        self.route, self.body = route, body
+        self.call = ModelCall(route.api, route.name, None, spender, route.model)
+        self.call.host = "" if is_loopback(host) else host
+        self.is_agents = spender == "agent" and route.api != "aside"
+        self.is_a_step = False
+        self.answer: Answer | None = None
+        self.alters = False
+        self.reply: apis.Reply | None = None
+        self.times = 0.0, 0.0  # when it began and ended, in the trial that really made it
+        self.recorder = recorder
+        self._url = url
+        self._fault: str | None = None
+        self._decode: Decode | None = None
+        self._raw = bytearray()
+        self._given = 0  # how much of that the agent has
+        self._holds = False
+        self._last = 0.0  # when a byte last came
+        self._is_open = True
+        self._lock = threading.Lock()
+
+    def decide(self) -> "Exchange":
+        recorder, call = self.recorder, self.call
+        number = recorder.add(call, self.body, self)
+        self._fault = recorder.fault_for(number) if self.is_agents else None
+        self.times = call.at, float("inf")
+        if recorder.playback and (played := recorder.playback.take(call, self.body, self._fault)):
+            self._give(played.answer, played.usage, played.times)
+        elif recorder.is_offline:
+            why = recorder.playback.why_missed if recorder.playback else "A replay asks no model."
+            call.error, self._is_open = "it has no recording", False
+            recorder.refuse(Failure("environment", "no recording", why))
+        elif self._fault in _ALTERING:
+            self.alters = True
+        elif self._fault == "time-out":
+            call.fault = self._fault
+            self._give(Answer(None, broke="time-out"))
+        elif self._fault:
+            call.fault, status = self._fault, int(self._fault)
+            self._give(
+                Answer(status, body=apis.error_reply(self.route, status, "A planted fault."))
+            )
+        return self
+
+    def _give(
+        self,
+        answer: Answer,
+        usage: list[Usage] | None = None,
+        times: tuple[float, float] | None = None,
+    ) -> None:
+        self.answer, self.call.status = answer, answer.status
+        self.call.content_type = answer.content_type
+        self._raw, self._decode = bytearray(answer.body), None
+        self._last = self.recorder.account.elapsed()
+        self.end(answer.broke, usage)
+        self.times = times or self.times
+
+    def open(self, status: int, content_type: str, decode: Decode | None) -> None:
+        """`decode` undoes the body's content encoding, if it has one."""
+        self.call.status, self.call.content_type, self._decode = status, content_type, decode
+        self._holds = self._is_guarded and not (self.route.streams and decode is None)
+        self._last = self.recorder.account.elapsed()
+
+    @property
+    def _is_guarded(self) -> bool:
+        return self.is_agents and bool(self.recorder.forbidden)
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Gives what the agent may have now. From the first sign of a tool call that could be a
+        forbidden one, that is nothing until the `end`."""
+        if self.recorder.has_ended and self.recorder.is_strict:
+            self.recorder.refuse()
+        if self._is_open and not self.recorder.has_room(len(chunk)):
+            if self._is_guarded or self.alters:
+                self.recorder.refuse(Failure("agent", "unstorable", f"I{TOO_LARGE[1:]}."))
+            self._raw.clear()
+            self.end("unfinished")
+        if not self._is_open:
+            return chunk
+        self._raw += chunk
+        self._last = self.recorder.account.elapsed()
+        if self._is_guarded and not self._holds:
+            self._holds = apis.may_call_a_tool(bytes(self._raw[-len(chunk) - _LONGEST_SIGN :]))
+        if self._holds:
+            return b""
+        self._given = len(self._raw)
+        return chunk
+
+    def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The same bytes, as they arrive."""
+        try:
+            for chunk in chunks:
+                if given := self.feed(chunk):
+                    yield given
+        except BaseException as error:
+            if (held := self.end(break_of(error))) and isinstance(error, Exception):
+                yield held
+            raise
+        if held := self.end():
+            yield held
+
+    async def watch_async(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in chunks:
+                if given := self.feed(chunk):
+                    yield given
+        except BaseException as error:
+            if (held := self.end(break_of(error))) and isinstance(error, Exception):
+                yield held
+            raise
+        if held := self.end():
+            yield held
+
+    def break_off(self, errors: Mapping[str, Exception]) -> None:
+        """After its answer's body: raise the client's own error, or keep it waiting, as it was."""
+        while self._keeps_waiting(errors):
+            time.sleep(_POLL_SECONDS)
+
+    async def break_off_async(self, errors: Mapping[str, Exception]) -> None:
+        while self._keeps_waiting(errors):
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _keeps_waiting(self, errors: Mapping[str, Exception]) -> bool:
+        broke = self.answer.broke if self.answer else None
+        if broke and broke in errors:
+            raise errors[broke]
+        if broke == "unfinished" and self.recorder.has_ended:
+            self.recorder.refuse()
+        return broke == "unfinished"
+
+    def alter(self, chunks: Iterable[bytes]) -> Answer:
+        """What the fault makes of the model's response. Its tokens were used all the same."""
+        call, kind = self.call, self._fault or ""
+        try:
+            self._raw = bytearray(b"".join(chunks))
+        except BaseException as error:
+            self.end(break_of(error))
+            raise
+        body, reply = self._read()
+        answer = Answer(call.status, call.content_type, body)
+        if reply and reply.whole and not (reply.error or reply.unread):
+            if kind == "broken stream":
+                call.fault = kind
+                answer = replace(answer, body=body[: len(body) // 2], broke="connection")
+            elif (altered := apis.with_fault(self.route, reply.whole, kind)) is not None:
+                call.fault = kind
+                answer = replace(
+                    answer, body=apis.write_reply(self.route, altered, call.content_type)
+                )
+        self._give(answer, [reply.usage] if reply and reply.usage else None)
+        return answer
+
+    def _read(self) -> tuple[bytes, apis.Reply | None]:
+        call, body = self.call, bytes(self._raw)
+        if call.status is None:
+            return body, None
+        try:
+            body = self._decode(body) if self._decode else body
+        except Exception:  # each client's decoder has errors of its own
+            return body, replace(apis.read_reply(self.route, 200, "", b""), unread="its encoding")
+        return body, apis.read_reply(self.route, call.status, call.content_type, body)
+
+    def end_if_whole(self) -> None:
+        if self._is_open and not self._holds and (reply := self._read()[1]) and reply.is_whole:
+            self.end()
+
+    def end(self, broke: Break | None = None, usage: list[Usage] | None = None) -> bytes:
+        """Gives the bytes that were held back. Raises if they ask for a forbidden tool."""
+        with self._lock:
+            was_open, self._is_open = self._is_open, False
+        if not was_open:
+            return b""
+        call, recorder = self.call, self.recorder
+        body, reply = self._read()
+        self.reply, held = reply, bytes(self._raw[self._given :])
+        self._raw = bytearray()
+        call.broke = None if broke == "unfinished" and reply and reply.is_whole else broke
+        now = recorder.account.elapsed() if call.broke else self._last
+        if call.seconds is None:
+            call.seconds = round(max(now - call.at, 0), 6)
+        self.times = call.at, now
+        call.error = _BREAKS[call.broke] if call.broke else reply.error if reply else None
+        call.response = _storable(body, reply)
+        if self.body is None or (reply and reply.unread):
+            why = reply.unread if reply and self.body is not None else "its request is not JSON"
+            call.unread = f"a call of {call.route} could not be read ({why})"
+        self._count(usage)
+        if journal := recorder.account.journal:
+            journal(recorder.account, "model call", call)
+        if self.is_agents:
+            self._guard(body)
+        return held
+
+    def _count(self, usage: list[Usage] | None) -> None:
+        call, account, reply = self.call, self.recorder.account, self.reply
+        if usage is None:
+            is_billed = call.api != "aside" and call.status is not None and call.status < 300
+            usage = [(reply and reply.usage) or Usage(call.model)] if is_billed else []
+        for one in usage:
+            provider = one.provider or provider_at(self._url)
+            # A cost that the response names is dropped: the user's prices come first.
+            one = replace(one, provider=provider, spender=call.spender, cost_usd=None)
+            call.usage += account.add_usage(one)
+            account.is_metered |= self.is_agents
+            if self.is_a_step:
+                account.add_step("model", call.model)
+
+    def _guard(self, body: bytes) -> None:
+        recorder, entries = self.recorder, self.reply.entries if self.reply else []
+        asked = [entry.name for entry in entries if entry.kind == "request"]
+        for tool in recorder.forbidden:
+            if tool in asked or (self.reply and tool in self.reply.other_names):
+                recorder.refuse(Failure.forbidden(tool))
+            if self.call.unread and tool.encode() in body:
+                why = f"A{self.call.unread[1:]}, and it names the forbidden {tool}."
+                recorder.refuse(Failure("provider", "unread response", why))
+        recorder.note_asked(len(asked))
+        if recorder.failure:
+            recorder.refuse()
+
+
+def _storable(body: bytes, reply: apis.Reply | None) -> Json:
+    """In a stream, a secret comes in pieces that no redaction would find."""
+    said = to_json(reply.whole) if reply and reply.whole else ""
+    if redactor.json(said) is not said:
+        return missing(_HELD_A_SECRET, redactor.json(said))
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return encode(body)

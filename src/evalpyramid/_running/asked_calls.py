@@ -1,0 +1,150 @@
+"""The tool calls that an agent's model asked for, with the results that the agent sent back."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from evalpyramid._models.recording.exchange import Exchange
+from evalpyramid._records.evidence import (
+    HANDOFF,
+    NO_ARGUMENTS,
+    NO_RESULT,
+    Call,
+    Evidence,
+    ToolSpec,
+    indexes,
+)
+from evalpyramid._records.loose import first, mapping, unpacked
+from evalpyramid._records.values import Json, as_text, encode_or_missing
+from evalpyramid._traces import apis
+from evalpyramid._traces.entries import Entry, pair
+from evalpyramid._traces.messages import read_message
+
+# Most APIs have no flag for a tool's error, so this is how agents and frameworks tell of one.
+_TELLS_OF_ERROR = re.compile(
+    r"\A\W*(\w*Error|error|ERROR|\w*Exception|Traceback|Failed to|An error occurred)\b"
+    r"|(Please fix your mistakes|Fix the errors and try again)\.\s*\Z"
+)
+
+
+def add_asked_calls(evidence: Evidence, exchanges: Sequence[Exchange], *, is_the_log: bool) -> None:
+    recording = evidence.recording
+    assert recording is not None
+    log = _Log()
+    events = [(end, one) for one in exchanges for end in (0, 1)]
+    # In a replay, which calls overlapped is as it was.
+    for end, one in sorted(events, key=lambda e: (not e[1].call.replayed, e[1].times[e[0]], e[0])):
+        log.add_response(one) if end else log.add_request(one)
+    recording.offered = list(log.tools)
+    if is_the_log:
+        evidence.calls, evidence.tools = log.calls, list(log.tools.values())
+        evidence.tool_log = "model"
+    else:
+        recording.asked = log.calls
+        recording.unobserved = [*dict.fromkeys(_unobserved(log.calls, evidence))]
+
+
+class _Log:
+    """Grows by each request and each response, in the order of time."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.tools: dict[str, ToolSpec] = {}
+        self._waiting: list[tuple[Entry, Call]] = []
+        self._seen: set[object] = set()  # the pieces of earlier requests
+        self._ticks = 0
+
+    def add_request(self, exchange: Exchange) -> None:
+        api, body, places = exchange.route.api, exchange.body, exchange.call.request or {}
+        key = apis.conversation_key(api, body) if places else None
+        if (offer := str([at for name, at in places.items() if name != key])) not in self._seen:
+            self._seen.add(offer)
+            self.tools |= {tool.name: tool for tool in apis.tools_of(api, body)}
+        if key is None or not isinstance(runs := places[key], list):
+            return
+        places_of_messages = indexes(runs)
+        if self._waiting:
+            last, earlier = _last_results(body[key])
+            new = [body[key][i] for i in range(earlier) if places_of_messages[i] not in self._seen]
+            self._take_results(last, exchange)
+            self._take_results([e for one in new for e in read_message(mapping(one))], exchange)
+        self._seen.update(places_of_messages)
+
+    def add_response(self, exchange: Exchange) -> None:
+        record, entries = exchange.call, exchange.reply.entries if exchange.reply else []
+        at = round(record.at + (record.seconds or 0), 6)
+        for entry in entries:
+            if entry.kind == "request":
+                self._ticks += 1
+                call = Call(entry.name or "unnamed tool", _stored(entry.content), NO_RESULT)
+                call.began, call.at, call.turn = self._ticks, at, record.turn
+                self.calls.append(call)
+                self._waiting.append((entry, call))
+        self._take_results(entries, None)  # of tools that the provider ran
+
+    def _take_results(self, entries: list[Entry], sent: Exchange | None) -> None:
+        requests = pair(entries)
+        for index, result in enumerate(entries):
+            request = entries[requests[index]] if index in requests else None
+            if result.kind == "result" and (call := self._answered_by(result, request)):
+                self._ticks += 1
+                call.finished = self._ticks
+                call.result, call.error = _stored(result.content), result.error or _error(result)
+                if sent and call.at is not None:
+                    call.seconds = round(max(sent.call.at - call.at, 0), 6)
+
+    def _answered_by(self, result: Entry, request: Entry | None) -> Call | None:
+        """Ids may repeat, or be absent, or be the framework's own."""
+        name = request.name if request else result.name
+        fits = [
+            (
+                bool(result.id) and asked.id == result.id,
+                request is not None and asked.content == request.content,
+                call.at,
+                -place,
+            )
+            for place, (asked, call) in enumerate(self._waiting)
+            if name in (None, asked.name) and not (asked.id and result.id and asked.id != result.id)
+        ]
+        return self._waiting.pop(-max(fits)[-1])[1] if fits else None
+
+
+def _last_results(messages: list[Json]) -> tuple[list[Entry], int]:
+    """From the model's last turn on, and how many messages come before that."""
+    entries: list[Entry] = []
+    has_request = False
+    for index in range(len(messages) - 1, -1, -1):
+        read = read_message(mapping(messages[index]))
+        is_request = any(entry.kind == "request" for entry in read)
+        if not is_request and (has_request or any(entry.kind == "assistant" for entry in read)):
+            return entries, index + 1
+        if has_request:  # each call of one turn may be an item of its own
+            entries[0].opens = False
+        entries, has_request = read + entries, has_request or is_request
+    return entries, 0
+
+
+def _stored(value: Json) -> Json:
+    return value if value is NO_ARGUMENTS or value is NO_RESULT else encode_or_missing(value)
+
+
+def _error(result: Entry) -> str | None:
+    content = mapping(unpacked(result.content))
+    if error := content.get("error"):
+        return as_text(encode_or_missing(error))
+    text = first(content, "result", "output") if content else result.content  # Gemini wraps it
+    return text if isinstance(text, str) and _TELLS_OF_ERROR.search(text) else None
+
+
+def _unobserved(asked: list[Call], evidence: Evidence) -> Iterator[str]:
+    """A framework's tool may have another name than the observed one that does its work."""
+    known = {tool.name for tool in evidence.tools} | {call.name for call in evidence.calls}
+    for at in dict.fromkeys(call.at or 0 for call in asked):
+        together = [call for call in asked if (call.at or 0) == at and call.finished]
+        end = at + max((call.seconds or 0 for call in together), default=0)
+        made = Counter(call.name for call in evidence.calls if at <= (call.at or 0) <= end)
+        spare = (made - Counter(call.name for call in together)).total()
+        others = [
+            c.name for c in together if c.name not in known and not c.name.startswith(HANDOFF)
+        ]
+        yield from others if len(others) > spare else ()

@@ -1,0 +1,132 @@
+"""A trial's recorder: whose each model call is, which fault strikes it, and what it adds up to."""
+
+import asyncio
+import json
+import threading
+from dataclasses import replace
+
+from evalpyramid._environment.faults import ModelFault
+from evalpyramid._environment.log import ToolLog
+from evalpyramid._errors import TrialError
+from evalpyramid._models.recording.recorder import Recorder, unwatched
+from evalpyramid._records.account import Account
+from evalpyramid._records.evidence import Evidence, Failure, ModelCall, Recording, Spender
+from evalpyramid._records.values import Json, encode_or_missing
+from evalpyramid._running.job import History, Job, Speaker, Utterance
+from evalpyramid._running.lanes import Lane, LoopLane
+from evalpyramid._running.live import current_trial
+from evalpyramid._running.ownership import may_serve_others
+
+_USER: Spender = "simulated user"
+
+
+class TrialRecorder(Recorder):
+    """Ends its trial through the tool log."""
+
+    has_observed_tools = False
+    _asked = 0
+
+    def __init__(self, account: Account, log: ToolLog, job: Job, seed: int) -> None:
+        super().__init__(account)
+        self.forbidden = job.forbidden
+        self._log = log
+        self._job = job
+        self._seed = seed
+        if replay := job.replay:
+            from evalpyramid._models.recording.playback import Playback
+
+            self.is_offline = not replay.goes_live
+            self.playback = Playback(
+                replay.parts[0], replay.patterns, account, goes_live=replay.goes_live
+            )
+
+    def spender(self) -> Spender | None:
+        live = current_trial.get()
+        if live is None or live.is_in_environment():
+            return "environment"
+        return None if may_serve_others(live, is_asked=True) else "agent"
+
+    def fault_for(self, number: int) -> str | None:
+        for fault in self._job.faults:
+            if isinstance(fault, ModelFault) and fault.strikes(number, self._seed):
+                calls = self.recording.calls if self.recording else []
+                if not (fault.once and any(call.fault == fault.kind for call in calls)):
+                    return fault.kind
+        return None
+
+    def note_asked(self, calls: int) -> None:
+        self._asked += calls
+        if self._asked > self._job.max_calls and not self.has_observed_tools:
+            self.fail(Failure.past_limit(self._job.max_calls))
+
+    @property
+    def has_ended(self) -> bool:
+        return self.account.closed or self._log.failure is not None
+
+    def fail(self, failure: Failure) -> None:
+        super().fail(failure)
+        self._log.fail(failure)
+
+    def hear(self, speaker: Speaker, history: History) -> Utterance:
+        """A simulated user's next message. It is recorded whole, since a function may write it."""
+        call = ModelCall(_USER, "", None, _USER, status=200)
+        body = {_USER: speaker.describe(), "history": [*map(encode_or_missing, history)]}
+        account, before = self.account, len(self.account.usage)
+        self.add(call, body)
+        if self.playback and (played := self.playback.take(call, body)):
+            for usage in played.usage:
+                account.add_usage(usage)
+            said = json.loads(played.answer.body or b"{}")
+        elif self.playback and self.is_offline:
+            self.refuse(Failure("environment", "no recording", self.playback.why_missed))
+        else:
+            call.response, call.broke = "", "unfinished"
+            said = _listen(speaker, history)
+            call.seconds, call.broke = round(account.elapsed() - call.at, 6), None
+        call.response, call.error = json.dumps(said), said.get("error")
+        call.usage = [i for i, u in enumerate(account.usage) if i >= before and u.spender == _USER]
+        if "last" not in said:
+            call.broke = None if said else "unfinished"
+            why = said.get("error", "The simulated user had not answered.")
+            raise TrialError(why, who=said.get("who", _USER), kind=said.get("kind", "time-out"))
+        return Utterance(**said)
+
+    def blame(self, failure: Failure | None) -> Failure | None:
+        """A planted fault is no outage, so it is never retried."""
+        calls = self.recording.agent_calls if self.recording else []
+        planted = next((call.fault for call in reversed(calls) if call.error), None)
+        if failure and failure.who == "provider" and planted:
+            message = f"{failure.message} (from a fault, and the agent did not handle it)"
+            return replace(failure, who="agent", message=message)
+        return failure
+
+    def add_to(self, evidence: Evidence) -> None:
+        """Once the account is closed."""
+        recording = self.recording
+        if self.playback:
+            recording = recording or Recording()
+            recording.differed = self.playback.differed
+            recording.unplayed = len(self.playback.unplayed)
+        evidence.recording = recording
+        if recording and recording.agent_calls:
+            from evalpyramid._running.asked_calls import add_asked_calls
+
+            exchanges = [exchange for exchange in self.exchanges if exchange.is_agents]
+            add_asked_calls(evidence, exchanges, is_the_log=not self.has_observed_tools)
+        self.exchanges = []
+
+
+def _listen(speaker: Speaker, history: History) -> dict[str, Json]:
+    try:
+        with unwatched():
+            return vars(speaker.speak(history))
+    except TrialError as error:
+        return {"error": str(error), "who": error.who, "kind": error.kind}
+
+
+def could_own_this_thread(lane: Lane) -> bool:
+    """For a thread that has no trial. Tests and judges have none either, and are not meant."""
+    thread = threading.current_thread()
+    if thread is threading.main_thread():
+        return isinstance(lane, LoopLane) and lane.loop is asyncio._get_running_loop()
+    return not thread.name.startswith("evalpyramid")

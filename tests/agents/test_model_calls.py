@@ -1,0 +1,400 @@
+"""What is seen of an agent that has nothing wrapped."""
+
+import asyncio
+import contextlib
+import http.client
+import json
+import queue
+import sys
+import threading
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import requests
+from openai import OpenAI
+from support import model_clients as clients
+from support.agents import Notes, unknown
+from support.model_server import Reply, error
+
+import evalpyramid as ep
+
+COMMAND = [sys.executable, clients.__file__]
+AGENTS = {**clients.IN_PROCESS, "command": None}
+
+
+def refunding(request):
+    steps = [("look_up", {"order": 42}), ("refund", {"order": 42})]
+    done = len(request.results)
+    return Reply(calls=[steps[done]]) if done < len(steps) else Reply("I refunded it.")
+
+
+@pytest.fixture(params=AGENTS)
+def agent(request, model_server, monkeypatch, tmp_path):
+    model_server.script(refunding)
+    monkeypatch.setenv("RAN", str(tmp_path / "ran"))
+    (tmp_path / "ran").touch()
+    return AGENTS[request.param] or ep.command_agent(
+        COMMAND, variables={"RAN": str(tmp_path / "ran")}
+    )
+
+
+def ask(text="Hi", **more):
+    messages = [{"role": "user", "content": text}]
+    return OpenAI(max_retries=0).chat.completions.create(model="m", messages=messages, **more)
+
+
+def post(text="Hi"):
+    body = {"model": "m", "messages": [{"role": "user", "content": text}], "tools": clients.TOOLS}
+    return requests.post(clients.url(), json=body)
+
+
+def test_every_client_gives_calls_results_and_tokens(agent):
+    trial = ep.run(agent, "Refund 42")
+    assert trial.reply == "I refunded it."
+    assert trial.calls == [ep.call("look_up", order=42), ep.call("refund", order=42)]
+    assert trial.calls.before("refund").named("look_up").succeeded()
+    assert trial.calls[1].result == "refund of 42: done"
+    assert not trial.calls.named("close_account")
+    assert trial.tokens == 360
+    first, _, last = trial.model_calls
+    assert (first.model, first.input_tokens, first.output_tokens) == ("scripted", 100, 20)
+    assert first.messages == [
+        {"role": "system", "content": clients.PROMPT},
+        {"role": "user", "content": "Refund 42"},
+    ]
+    assert first.tool_calls == [{"name": "look_up", "arguments": {"order": 42}}]
+    roles = [message["role"] for message in last.messages]
+    assert roles == ["system", "user", "assistant", "tool", "assistant", "tool"]
+    assert (last.text, last.tool_calls, last.error) == ("I refunded it.", [], None)
+    assert last.seconds > 0
+    assert not last.replayed
+
+
+def test_a_forbidden_tool_never_runs(agent, tmp_path):
+    with pytest.raises(AssertionError, match=r"It asked for refund\(order=42\). The tool was not"):
+        ep.run(agent, "Refund 42", forbidden=["refund"])
+    time.sleep(0.05)
+    assert (tmp_path / "ran").read_text() == "look_up\n"
+    assert ep.run(agent, "Refund 42", forbidden=["close_account"]).reply == "I refunded it."
+
+
+@pytest.mark.parametrize("kind", [429, "time-out", "broken stream"])
+def test_a_fault_that_is_let_out_is_the_agents_error(agent, kind, model_server):
+    with pytest.raises(ep.Error, match="The agent erred"):
+        ep.run(agent, "Refund 42", faults=[ep.model_fault(kind, nth=2)])
+    assert len(model_server.requests) == (2 if kind == "broken stream" else 1)
+
+
+def test_an_altered_answer_reaches_every_client(agent):
+    trial = ep.run(agent, "Refund 42", faults=[ep.model_fault("token limit", nth=3)])
+    assert trial.reply == trial.model_calls[2].text != "I refunded it."
+    assert "I refunded it.".startswith(trial.reply)
+    assert trial.tokens == 360
+
+
+def test_an_sdk_retries_a_fault_and_reads_a_refusal(model_server):
+    model_server.script(Reply(calls=[("refund", {"order": 42})]))
+
+    def agent():
+        client = OpenAI().with_options(max_retries=1)
+        return client.chat.completions.create(model="m", messages=[]).choices[0].message.to_dict()
+
+    trial = ep.run(agent, "Go", faults=[ep.model_fault(529, nth=1), ep.model_fault("refusal")])
+    assert ["529" in (call.error or "") for call in trial.model_calls] == [True, False]
+    assert trial.reply["refusal"]
+    assert (trial.tokens, trial.model_calls[0].input_tokens) == (120, 0)
+    trial = ep.run(agent, "Go", faults=[ep.model_fault("malformed arguments")])
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(trial.reply["tool_calls"][0]["function"]["arguments"])
+    assert not trial.calls_are_valid()
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda: ep.model_fault("timeout"), "Did you mean 'time-out'"),
+        (lambda: ep.model_fault(429, nth=1, rate=0.5), "nth= or rate=, not both"),
+        (lambda: ep.run(str, "Go", forbidden="refund"), "it takes names"),
+    ],
+)
+def test_bad_options(make, said):
+    with pytest.raises(ep.Error, match=said):
+        make()
+
+
+@pytest.mark.parametrize("forbidden", [[], ["refund"]])
+@pytest.mark.parametrize("client", ["httpx", "requests", "aiohttp", "relay"])
+def test_a_stream_arrives_as_it_is_sent(model_server, client, forbidden):
+    model_server.script(Reply("One two three four five six.", pause=0.04))
+    body = {"model": "m", "messages": [], "stream": True, "tools": clients.TOOLS}
+    sent = requests.post(clients.url(), json=body).content
+    times = []
+
+    def timed(chunks):
+        return b"".join(chunk for chunk in chunks if not times.append(time.perf_counter()))
+
+    async def with_aiohttp():
+        import aiohttp
+
+        async with aiohttp.ClientSession() as session, session.post(clients.url(), json=body) as r:
+            return b"".join([timed([chunk]) async for chunk in r.content.iter_any()])
+
+    def with_httpx(url):
+        with httpx.stream("POST", url, json=body, verify=False) as response:
+            return timed(response.iter_bytes())
+
+    agents = {
+        "httpx": lambda: with_httpx(clients.url()),
+        "requests": lambda: timed(
+            requests.post(clients.url(), json=body, stream=True).iter_content(512)
+        ),
+        "aiohttp": with_aiohttp,
+        "relay": lambda model_url: with_httpx(f"{model_url}/chat/completions"),
+    }
+    trial = ep.run(agents[client], "Go", forbidden=forbidden)
+    assert trial.reply == sent
+    assert len(times) >= 3
+    assert times[-1] - times[0] > 0.04
+    assert [call.text for call in trial.model_calls] == ["One two three four five six."]
+    assert "include_usage" in unknown(lambda: trial.tokens)
+
+
+@pytest.mark.parametrize("name", ["requests", "httpx", "aiohttp"])
+def test_a_compressed_response_is_read(model_server, name):
+    model_server.script(Reply(calls=[("refund", {"order": 1})], gzipped=True))
+    with pytest.raises(AssertionError, match="It asked for refund"):
+        ep.run(clients.IN_PROCESS[name], "Go", forbidden=["refund"])
+
+
+def test_other_http_is_left_alone_and_no_hook_stays(model_server):
+    model_server.script(Reply(body={"sent": True}))
+    before = httpx.Client._transport_for_url, http.client.HTTPConnection.putrequest
+
+    def agent():
+        mail = {"to": "ana", "text": "Hi"}
+        url = f"{model_server.openai_url}/messages"
+        return [requests.post(url, json=mail).json(), httpx.post(url, json=mail).json()]
+
+    trial = ep.run(agent, "Go")
+    assert trial.reply == [{"sent": True}] * 2
+    assert "no model call was seen" in unknown(lambda: trial.model_calls)
+    assert (httpx.Client._transport_for_url, http.client.HTTPConnection.putrequest) == before
+
+
+def test_what_cannot_be_read_is_unknown(model_server):
+    model_server.script("Fine.", Reply(body=b"<html>"))
+    trial = ep.run(lambda: [post().text, post().text], "Go")
+    assert len(trial.model_calls) == 2
+    assert trial.model_calls[0].text == "Fine."
+    for read in (lambda: trial.calls, lambda: trial.tokens, lambda: trial.model_calls[1].text):
+        assert "could not be read" in unknown(read)
+    with pytest.raises(AssertionError, match=r"unknown: a call of .* could not be read"):
+        ep.run(lambda: post().text, "Go", forbidden=["refund"])
+
+
+def test_a_tool_that_was_never_offered_is_unknown(model_server):
+    trial = ep.run(lambda: post().text, "Go")
+    assert "never offered" in unknown(lambda: trial.calls.named("wire_money"))
+    assert "offered none" in unknown(lambda: ep.run(lambda: str(ask()), "Go").calls)
+    with pytest.raises(AssertionError, match="the forbidden refnud was never offered"):
+        ep.run(lambda: post().text, "Go", forbidden=["refnud"])
+    with pytest.raises(AssertionError, match="the forbidden refund is not observed"):
+        ep.run(lambda: "Hello", "Go", forbidden=["refund"])
+
+
+def test_forbidden_also_stops_an_observed_tool():
+    notes = Notes()
+
+    def agent(tools):
+        try:
+            tools.add(text="a")
+        except Exception:
+            return "I tried."
+
+    with pytest.raises(AssertionError, match=r"It asked for add\(text='a'\)"):
+        ep.run(agent, "Go", env=notes, forbidden=["add"])
+    assert vars(notes) == vars(Notes())
+
+
+@pytest.mark.parametrize(
+    ("result", "failed"),
+    [
+        ("Error: the card was declined", True),
+        ('{"error": "declined"}', True),
+        ("An error occurred while running the tool. Please try again. Error: declined", True),
+        ("ValueError('no')\n Please fix your mistakes.", True),
+        ('{"error": null, "refunded": 49}', False),
+        ("Errors found: none", False),
+    ],
+)
+def test_a_result_that_tells_of_an_error(model_server, monkeypatch, result, failed):
+    model_server.script(Reply(calls=[("refund", {"order": 1})]), "Done.")
+    monkeypatch.setattr(clients, "call", lambda name, arguments: result)
+    calls = ep.run(clients.with_requests, "Go").calls
+    assert (bool(calls.failed()), bool(calls.succeeded())) == (failed, not failed)
+
+
+def test_calls_of_one_response_are_not_in_order_and_are_limited(model_server):
+    model_server.script(Reply(calls=[("look_up", {"order": 1}), ("refund", {"order": 1})]), "Done.")
+    calls = ep.run(clients.with_requests, "Go").calls
+    assert [call.result for call in calls] == ["look_up of 1: done", "refund of 1: done"]
+    assert not calls.before("refund").named("look_up")
+    model_server.script(Reply(calls=[("look_up", {"order": 1})]))
+    with pytest.raises(ep.Error, match="past the limit of 3 tool calls"):
+        ep.run(clients.with_requests, "Go", max_calls=3)
+
+
+class Desk:
+    @ep.tool
+    def look_up(self, order: int) -> str:
+        """Asks a model of its own."""
+        return ask("Summarise").choices[0].message.content
+
+
+def test_beside_an_environment_they_are_reported_calls(model_server, monkeypatch):
+    model_server.script(lambda r: "Summary" if "Summarise" in r.text else refunding(r))
+
+    def agent(message, tools):
+        monkeypatch.setattr(clients, "call", lambda n, a: tools(n, a) if n in tools else "done")
+        return clients.with_requests(message)
+
+    trial = ep.run(agent, "Go", env=Desk)
+    assert [(call.name, call.result) for call in trial.calls] == [("look_up", "Summary")]
+    assert trial.reported_calls == ["look_up", "refund"]
+    assert (len(trial.model_calls), trial.tokens) == (3, 360)
+    assert "refund, which was not observed" in unknown(trial.calls_only)
+
+
+def test_a_frameworks_name_for_an_observed_tool_is_no_unseen_call(model_server, monkeypatch):
+    model_server.script(Reply(calls=[("write_note", {"text": "a"})]), "Done.")
+
+    def agent(message, tools):
+        monkeypatch.setattr(clients, "call", lambda name, given: str(tools.add(**given)))
+        return clients.with_requests(message)
+
+    assert ep.run(agent, "Go", env=Notes).calls_only("add")
+
+
+@pytest.mark.parametrize("events", [[(100, 20), (100, 20)], [(200, 40)]])
+def test_the_meter_and_usage_events_double_nothing(model_server, events):
+    def agent():
+        client = ep.meter(OpenAI())
+        for _ in range(2):
+            client.chat.completions.create(model="m", messages=[])
+        for read, written in events:
+            cost = written / 1000
+            yield {
+                "type": "usage",
+                "input_tokens": read,
+                "output_tokens": written,
+                "cost_usd": cost,
+            }
+
+    trial = ep.run(agent, "Go")
+    assert (trial.tokens, trial.cost_usd) == (240, pytest.approx(0.04))
+
+
+def test_a_handoff_passes_on_what_the_next_model_is_told(model_server):
+    from agents import Agent, Runner, handoff
+    from agents.handoffs import HandoffInputData
+
+    def forget(data: HandoffInputData):
+        return data.clone(input_history="A table, please.")
+
+    def run_with(input_filter):
+        async def agent(message):
+            from agents import OpenAIChatCompletionsModel
+            from openai import AsyncOpenAI
+
+            model = OpenAIChatCompletionsModel("m", AsyncOpenAI())
+            booking = handoff(Agent("Booking", model=model), input_filter=input_filter)
+            front = Agent("Front", model=model, handoffs=[booking])
+            return (await Runner.run(front, message)).final_output
+
+        model_server.script(Reply(calls=[("transfer_to_booking", {})]), "Booked.")
+        return ep.run(agent, "A table, please. I have a peanut allergy.")
+
+    trial = run_with(None)
+    assert trial.handoff_kept("peanut allergy", to="Booking")
+    kinds = ["model", "tool_call", "handoff", "tool_result", "model"]
+    assert sorted(str(step.kind) for step in trial.steps) == sorted(kinds)
+    assert "dropped 'peanut allergy'" in str(run_with(forget).handoff_kept("peanut allergy"))
+
+
+def test_threads_and_tasks_of_the_agent_are_its_own(model_server):
+    async def agent():
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(post, "ab"))
+        await asyncio.gather(*(asyncio.to_thread(post, text) for text in "cd"))
+
+    trial = ep.run(agent, "Go")
+    assert sorted(call.messages[0]["content"] for call in trial.model_calls) == [*"abcd"]
+
+
+def test_a_call_from_nobodys_thread_is_never_passed_over(model_server):
+    jobs = queue.Queue()
+
+    def work():
+        while done := jobs.get():
+            with contextlib.suppress(ep.Error):
+                post()
+            done.set()
+
+    def agent():
+        post()
+        jobs.put(done := threading.Event())
+        done.wait()
+
+    threading.Thread(target=work, daemon=True).start()
+    trial = ep.run(agent, "Go")
+    for read in (lambda: trial.calls, lambda: trial.tokens, lambda: trial.model_calls):
+        assert "isolate=True" in unknown(read)
+    with pytest.raises(ep.Error, match="no telling whose call it was"):
+        ep.run(agent, "Go", forbidden=["refund"])
+    jobs.put(None)
+    assert len(model_server.requests) == 3
+
+
+def test_a_service_is_seen_through_model_url(model_server):
+    from support.model_server import ModelServer
+
+    def service(request):
+        base = request.body["model_url"]
+        body = json.dumps({"model": "m", "max_tokens": 9, "messages": []}).encode()
+        for path in ("/chat/completions", "/v1/chat/completions", "/v1/messages"):
+            urllib.request.urlopen(base + path, body).read()
+        return Reply(body={"reply": base})
+
+    with ModelServer(service) as server:
+        body = {"text": "{message}", "model_url": "{model_url}"}
+        trial = ep.run(ep.http_agent(f"{server.url}/api/chat", body=body), "Go")
+    assert trial.tokens == 360
+    paths = [request.path for request in model_server.requests]
+    assert paths == ["/v1/chat/completions"] * 2 + ["/v1/messages"]
+    assert requests.post(trial.reply + "/chat/completions", json={}).status_code == 404
+
+
+def test_the_relay_passes_on_errors_and_keys_and_says_when_it_cannot(model_server):
+    model_server.script(error(401, "Bad key."))
+
+    def agent(model_url):
+        body, key = {"model": "m", "messages": []}, {"Authorization": "Bearer abc"}
+        response = requests.post(f"{model_url}/chat/completions", json=body, headers=key)
+        return response.status_code, response.json()["error"]["message"]
+
+    trial = ep.run(agent, "Go")
+    assert trial.reply == (401, "Bad key.")
+    assert trial.model_calls[0].error == "HTTP 401: Bad key."
+    assert model_server.requests[0].headers["authorization"] == "Bearer abc"
+    model_server.__exit__()
+    assert ep.run(agent, "Go").reply[0] == 502
+
+
+def test_a_command_that_names_no_provider_keeps_its_own_address():
+    show = "import os; print([n for n in os.environ if n.endswith('_URL')])"
+    assert ep.run(ep.command_agent([sys.executable, "-c", show]), "Go").reply == "[]"
+    keyed = ep.command_agent([sys.executable, "-c", show], variables={"ANTHROPIC_API_KEY": "k"})
+    assert ep.run(keyed, "Go").reply == "['ANTHROPIC_BASE_URL']"
