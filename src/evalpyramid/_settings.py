@@ -162,6 +162,9 @@ class Settings:
     margin: float | None = _option(
         RATE, None, "RATE: the drop from the baseline's pass rate that is tolerated"
     )
+    tolerate: tuple[str, ...] | None = _option(
+        TEXTS, None, "TASK: do not hold this task to the baseline; it can be repeated"
+    )
     max_cost_ratio: float | None = _option(
         POSITIVE, None, "X: block above this multiple of the baseline's cost"
     )
@@ -184,7 +187,8 @@ class Settings:
     def policy(self, base: "Policy") -> "Policy":
         """`base` with the gate options that are set here. Reading the baseline is left to the
         caller, since that needs the store."""
-        given = {name: getattr(self, name) for name in vars(base) if name != "baseline"}
+        names = vars(base).keys() - {"baseline", "recordings"}
+        given = {name: getattr(self, name) for name in names}
         return replace(base, **{name: value for name, value in given.items() if value is not None})
 
 
@@ -203,11 +207,12 @@ def flag_arguments() -> dict[str, dict[str, Any]]:
         elif text:
             placeholder, _, text = text.partition(": ")
             flags[option.name] = {"type": _PARSERS[rule], "metavar": placeholder, "help": text}
+            flags[option.name] |= {"action": "append"} if rule is TEXTS else {}
     return flags
 
 
 _PARSERS: dict[Rule, Callable[[str], object]] = {
-    TEXT: str,
+    **dict.fromkeys((TEXT, TEXTS), str),
     **dict.fromkeys((COUNT, WHOLE), int),
     **dict.fromkeys((RATE, POSITIVE, CONFIDENCE), float),
     _GRADERS: lambda text: tuple(name.strip() for name in text.split(",")),

@@ -49,11 +49,16 @@ def test_a_drop_blocks_unless_it_is_within_the_margin(saved, monkeypatch):
     result = saved.pytest(*LAX, "--eval-trials", 6, "--eval-baseline", "latest")
     assert result.code == 1
     assert "20 points below baseline base" in result.text
-    assert "newly failing: test_suite.py::test_answers[c0] (6/6 to 0/6)" in result.text
+    assert "newly failing: test_suite.py::test_answers[c0] (6/6 to 0/7)" in result.text
     assert "the provider may have drifted" in result.text
-    tolerated = saved.command("gate", "--margin", 0.25)
+    broken = saved.command("gate", "--margin", 0.25)
+    assert broken.code == 1
+    assert "test_answers[c0] has broken since baseline base (6/6 to 0/7)" in broken.text
+    one = ("gate", "--margin", 0.25, "--tolerate", "test_answers[c0]")
+    assert "test_answers[c1] has broken" in saved.command(*one).text
+    tolerated = saved.command(*one, "--tolerate", "test_suite.py::test_answers[c1]")
     assert tolerated.code == 0
-    assert "test_answers[c0] is newly failing" in tolerated.text
+    assert "Tolerated, and so not held to baseline base: test_answers[c0]" in tolerated.text
 
 
 def test_a_prompt_that_triples_the_tokens_is_caught_from_a_file_alone(saved, monkeypatch):
@@ -80,6 +85,7 @@ def test_with_a_confidence_the_margin_has_to_be_shown(saved, monkeypatch):
         assert result.code == 0
         assert "no more than 10 points below" in result.text
         assert saved.show()["trials"]["planned"] >= 37
+    saved.write("test_suite.py", SUITE.replace("(trial)", "(trial, tmp_path)"))  # so none is drawn
     refused = saved.pytest(*gate, "--eval-margin", 0.01, "--eval-trials", 6)
     assert refused.code == 1
     assert "60 passes in 60 would not rule out a drop of 1 point" in refused.text
@@ -89,6 +95,70 @@ def test_with_a_confidence_the_margin_has_to_be_shown(saved, monkeypatch):
     refused = saved.pytest("--eval-baseline", "thin", *gate[2:], "--eval-margin", 0.01)
     assert refused.code == 4
     assert "too few trials to rule out a drop of 1 point" in refused.text
+
+
+@pytest.mark.parametrize("how", [(), ("--eval-isolate",), ("--eval-confidence", 0.9)])
+def test_one_broken_task_is_followed_up_until_it_blocks(saved, monkeypatch, how):
+    monkeypatch.setenv("BROKEN", "c3")
+    result = saved.pytest(*LAX, "--eval-baseline", "base.json", "--eval-margin", 0.3, *how)
+    assert result.code == 1
+    assert "test_answers[c3] has broken" in result.text
+    shown = saved.show()
+    assert shown["comparison"]["broken"] == ["test_suite.py::test_answers[c3]"]
+    assert 5 <= shown["tasks"][3]["failed"] <= 9
+
+
+def test_follow_ups_clear_a_blip_and_do_not_lift_the_rate(saved):
+    blip = 'message == "c3" and not os.path.exists("seen") and open("seen", "w").close() is None'
+    saved.write("test_suite.py", SUITE.replace('"no" if message in', f'"no" if {blip} or "-" in'))
+    result = saved.pytest("--eval-baseline", "base.json", "--eval-min-pass-rate", 0.95)
+    assert "The pass rate is 90%, and 95% is required" in result.text
+    assert [(t["passed"], t["trials"]) for t in saved.show()["tasks"]][2:4] == [(1, 1), (5, 6)]
+    assert saved.command("gate", "--min-pass-rate", 0.9).code == 0
+    assert saved.command("compare", "base", "latest", "--json").json()["new_rate"] == 0.9
+
+
+def test_a_resume_settles_an_undecided_comparison(saved):
+    gate = ("--eval-min-pass-rate", 0, "--eval-confidence", 0.95, "--eval-margin", 0.1)
+    result = saved.pytest("--eval-baseline", "base", *gate, "--eval-budget", 0.2)
+    assert (result.code, saved.show()["gate"]["decision"]) == (1, "undecided")
+    assert saved.show()["trials"]["planned"] <= 20
+    result = saved.pytest("--eval-resume", "latest")
+    assert result.code == 0
+    assert "no more than 10 points below baseline base" in result.text
+    assert "is still possible" in result.text
+
+
+def test_runs_that_differ_with_nothing_changed_are_said_to_wobble(saved, monkeypatch):
+    assert "wobbles" not in saved.pytest("--eval-trials", 6).text
+    monkeypatch.setenv("BROKEN", "c0 c1 c2")
+    result = saved.pytest("--eval-trials", 6)
+    assert (
+        "The provider wobbles: 2 runs with no change to the project passed from 70%" in result.text
+    )
+    assert "intervals are too narrow" in saved.command("history").text
+    monkeypatch.setenv("PROMPT", "Another.")
+    assert "wobbles" not in saved.pytest("--eval-trials", 6).text
+
+
+def test_a_ship_says_what_critical_trials_leave_open_and_a_flaky_block_what_to_do(project):
+    suite = """
+        import itertools
+        import evalpyramid as ep
+
+        replies = itertools.cycle(["ok"] * 3 + ["no"])
+
+        @ep.task("Hi", agent=lambda message: "ok", trials=10, severity="critical")
+        def test_safe(trial): assert trial.reply == "ok"
+
+        @ep.task("Hi", agent=lambda message: next(replies), trials=4)
+        def test_flaky(trial): assert trial.reply == "ok"
+    """
+    project.write("test_suite.py", suite)
+    assert "Only flaky tasks failed" in project.pytest().text
+    shipped = project.command("gate", "--min-pass-rate", 0.5).text
+    assert "passed 10 of 10 could still fail up to 26% of the time" in shipped
+    assert "Only flaky" not in shipped
 
 
 def test_compare_sorts_out_what_changed_beyond_chance(project):

@@ -30,6 +30,7 @@ def gate(
     confidence: float | None = None,
     baseline: str | None = None,
     margin: float | None = None,
+    tolerate: list[str] | None = None,
     max_cost_ratio: float | None = None,
     max_token_ratio: float | None = None,
     max_latency_ratio: float | None = None,
@@ -49,6 +50,7 @@ def gate(
         confidence: Require the thresholds to be shown at this level, such as 0.95.
         baseline: A run or a baseline file that this run must not be worse than.
         margin: The drop from the baseline's pass rate that is tolerated.
+        tolerate: Do not hold this task to the baseline. It can be repeated.
         max_cost_ratio: Block above this multiple of the baseline's cost.
         max_token_ratio: Block above this multiple of the baseline's tokens.
         max_latency_ratio: Block above this multiple of the baseline's latency.
@@ -61,6 +63,7 @@ def gate(
         min_pass_rate=min_pass_rate,
         confidence=confidence,
         margin=margin,
+        tolerate=tolerate,
         max_cost_ratio=max_cost_ratio,
         max_token_ratio=max_token_ratio,
         max_latency_ratio=max_latency_ratio,

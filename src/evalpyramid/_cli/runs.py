@@ -7,6 +7,7 @@ from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error, NoStore
 from evalpyramid._gate.history import RECENT_RUNS, History, TrackRecord, read_history
 from evalpyramid._gate.summary import Summary, summarize
+from evalpyramid._gate.wobble import wobble
 from evalpyramid._records.describe import counted, dollars, percent, printable, shorten
 from evalpyramid._records.runs import Count, RunRecord, TaskRecord
 from evalpyramid._records.values import Json
@@ -89,6 +90,7 @@ def show_history(
     validate("--limit", limit, COUNT)
     with open_store() as store:
         history = read_history(store, runs=runs, matching=task)
+        wobbles = wobble(store, history.runs[-1]) if history.runs else None
     if not history.tasks:
         which = f"task with {task!r} in its id" if task else "task"
         raise Error(
@@ -101,10 +103,14 @@ def show_history(
                 "runs": [run.id for run in history.runs],
                 "tasks": [_history_json(record) for record in history.tasks],
                 "checks": [_history_json(record) for record in history.checks],
+                "notes": [wobbles] if wobbles else [],
             }
         )
     else:
-        print_page(_history_page(history, limit))
+        page = _history_page(history, limit)
+        if wobbles:
+            page.paragraph(wobbles, style="yellow")
+        print_page(page)
     return 0
 
 

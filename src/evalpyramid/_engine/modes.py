@@ -156,12 +156,13 @@ class Resumed(Mode):
             rechecked += [id] if "checks" in differing(then, today) else []
             fingerprints = then.fingerprints | {"checks": today.fingerprints.get("checks", "")}
             if id in changed and self.calls_agents:
-                then, fingerprints = replace(today, trials=then.trials), today.fingerprints
+                then, fingerprints = replace(today, **_counts(then)), today.fingerprints
             # How the evidence came about stays as it was; what is asked of it is today's.
             task.record = replace(
                 then,
                 id=today.id,
                 trials=self._trials(then, task),
+                follow_ups=min(then.follow_ups, max(0, then.trials - today.trials)),
                 case=today.case,
                 severity=today.severity,
                 scope=today.scope,
@@ -376,6 +377,10 @@ class Regraded(Resumed):
     def clears(self, problem: Problem) -> bool:
         """It takes today's word for all but what the agent may have caused, which it cannot see."""
         return problem.kind != "trial"
+
+
+def _counts(task: TaskRecord) -> dict[str, Any]:
+    return {"trials": task.trials, "follow_ups": task.follow_ups}
 
 
 def _may_pass(entry: Entry) -> bool:

@@ -3,16 +3,22 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from statistics import median_low
 
 from evalpyramid._engine.modes import Mode, Work
 from evalpyramid._errors import Error
 from evalpyramid._gate.comparison import baseline_rounds, must_show_margin
 from evalpyramid._gate.history import earlier_counts
 from evalpyramid._gate.sequential import (
+    PairedTask,
+    PairedTest,
+    Pairing,
     SequentialPlan,
     fixed_rounds,
+    is_paired,
     refuse_too_few_trials,
     refuse_unreachable,
+    trial_limit,
 )
 from evalpyramid._records.grades import Outcome
 from evalpyramid._records.runs import Count, Policy, RunRecord, TaskRecord
@@ -35,6 +41,7 @@ class Plan:
         self.policy = policy
         self.tasks = list(tasks)
         self.is_sequential = False  # its trials are drawn, or were, if it is being re-graded
+        self._pairing: Pairing | None = None  # in a fixed run that can follow a task up
         self.draws: SequentialPlan | None = None
         self._store = store
         self._run = run
@@ -53,6 +60,11 @@ class Plan:
 
     @property
     def wants_draws(self) -> bool:
+        pairs = must_show_margin(self.policy) and is_paired(self.records, self.policy)
+        return pairs or self._tests_thresholds
+
+    @property
+    def _tests_thresholds(self) -> bool:
         thresholds = (self.policy.min_pass_rate, *(t.record.min_pass_rate for t in self.tasks))
         return self.policy.confidence is not None and any(thresholds)
 
@@ -79,10 +91,11 @@ class Plan:
             concurrency=self._concurrency,
         )
 
-    def settle(self, obstacle: str | None) -> str | None:
+    def settle(self, obstacle: str | None, *, shared: bool) -> str | None:
         """Choose how trials are drawn, and give a note if that is not the best way.
 
         `obstacle` says why not all tasks can run together. Only the first test's fixtures tell.
+        `shared` is whether other processes have a part of the run.
         """
         run, note = self._store.runs.get(self._run), None
         # A run whose collection failed has had no trial, and is settled by its resume.
@@ -93,30 +106,61 @@ class Plan:
                     f"Run {run.id} is sequential, so all its tasks must be resumed together, but "
                     f"{obstacle or 'some are not selected'}. Start pytest as that run was started."
                 )
-        elif self.wants_draws and (obstacle or self.policy.correct_for_judges):
-            self._set_open_counts(fixed_rounds(self.records, self.policy, self._history))
-            self.refuse_unreachable(sequential=False)
-            note = (
-                "The trials were fixed in advance and tested once, at the end, because "
-                f"{obstacle or 'a corrected rate needs equal rounds'}. "
-                "Drawing them one by one usually takes fewer."
-            )
-        elif self.wants_draws:
-            run.sequential = True
+            if run.paired and not run.sequential and self._mode.calls_agents and not shared:
+                self._add_rounds(run)
+        elif self.wants_draws and not (obstacle or self.policy.correct_for_judges):
+            run.sequential, run.paired = True, is_paired(self.records, self.policy)
             self._store.runs.update(run)
-        elif must_show_margin(self.policy):
-            self._set_open_counts(baseline_rounds(self.records, self.policy))
-            refuse_too_few_trials(self.records, self.policy)
+        else:
+            self._fix_counts(run)
+            if self._tests_thresholds or (self.wants_draws and self.policy.reuses):
+                note = (
+                    "The trials were fixed in advance and tested once, at the end, because "
+                    f"{obstacle or 'a corrected rate needs equal rounds'}. "
+                    "Drawing them one by one usually takes fewer."
+                )
         self.is_sequential = run.sequential
         if run.sequential and self._mode.calls_agents:
             self._start_drawing(run)
+        elif self.policy.baseline and self._mode.calls_agents:
+            self._pairing = Pairing(self.records, self.policy, paired=run.paired)
         return note
+
+    def _fix_counts(self, run: RunRecord) -> None:
+        policy = self.policy
+        if policy.reuses:
+            run.paired = True
+            self._store.runs.update(run)
+        elif self._tests_thresholds:
+            self._set_open_counts(fixed_rounds(self.records, policy, self._history))
+            self.refuse_unreachable(sequential=False)
+        elif must_show_margin(policy):
+            self._set_open_counts(baseline_rounds(self.records, policy))
+            refuse_too_few_trials(self.records, policy)
 
     def _set_open_counts(self, trials: int) -> None:
         records = [task.record for task in self.tasks if task.open_count]
         for record in records:
             record.trials = trials
         self._store.runs.save_tasks(self._run, records)
+
+    def _add_rounds(self, run: RunRecord) -> None:
+        """A paired test may go on, so a resume gives an undecided one as many trials again."""
+        records, entries = self._store.runs.tasks(run.id), [*self._store.tallies.entries(run.id)]
+        test = PairedTest(records, self.policy, seed=run.seed, paired=True, sequential=False)
+        test.add_all(entry.as_launch() for entry in entries)
+        is_whole = sum(record.trials for record in records) == len(entries)
+        if not (is_whole and test.wants_more_rounds):
+            return
+        rounds = 2 * median_low(record.trials for record in records)
+        for task in self.tasks:
+            if task.job and task.record.trials < rounds:
+                self._add_follow_ups(task.record, rounds)
+
+    def _add_follow_ups(self, record: TaskRecord, trials: int) -> None:
+        record.follow_ups += trials - record.trials
+        record.trials = trials
+        self._store.runs.save_tasks(self._run, [record])
 
     def _start_drawing(self, run: RunRecord) -> None:
         """Launches that an earlier sitting left unfinished come first, and are pending again."""
@@ -133,14 +177,19 @@ class Plan:
                 )
         self._next = iter(owed)
         self.draws = SequentialPlan(
-            self.records, self.policy, history=self._history, seed=run.seed, launches=launches
+            self.records,
+            self.policy,
+            history=self._history,
+            seed=run.seed,
+            launches=launches,
+            paired=run.paired,
         )
 
     def add(self, tasks: Sequence[Task]) -> None:
         """These may start now. The gate draws only where all may."""
         for task in () if self.draws else tasks:
             if task.record.id not in self._open:
-                self._waiting.append(self._work_of(task))
+                self._waiting.append(self._work_of(task, self._mode.work_of(task)))
                 self._open[task.record.id] = 1
 
     def add_work(self, trials: Iterable[Work]) -> None:
@@ -165,13 +214,37 @@ class Plan:
         self._decided = not self._drawn
         return work
 
-    def _work_of(self, task: Task) -> Iterator[Work]:
-        for work in self._mode.work_of(task):
+    def _work_of(self, task: Task, trials: Iterable[Work]) -> Iterator[Work]:
+        for work in trials:
             if task.record.id in self._given_up:
                 break
             self._open[task.record.id] += 1
             yield work
-        self._open[task.record.id] -= 1
+        self._close_one(task)
+
+    def _close_one(self, task: Task) -> None:
+        id = task.record.id
+        self._open[id] -= 1
+        if not self._open[id] and self._pairing and task.job and id not in self._given_up:
+            self._follow_up(task, self._pairing)
+
+    def _follow_up(self, task: Task, pairing: Pairing) -> None:
+        """Add the trials that it takes to tell whether a task has broken."""
+        record, paired = task.record, PairedTask(task.record, pairing)
+        for entry in self._store.tallies.entries(self._run, record.id):
+            paired.add(entry.as_launch())
+        is_blocked = paired.failed and self.policy.required_of(record) == 1
+        have, wanted = record.trials, paired.wanted
+        if is_blocked or len(paired.trials) < have or wanted <= have or have >= self._most_trials:
+            return
+        self._add_follow_ups(record, wanted)
+        works = (self._mode.work(task, number, None) for number in range(have + 1, wanted + 1))
+        self._waiting.append(self._work_of(task, filter(None, works)))
+        self._open[record.id] = 1
+
+    @cached_property
+    def _most_trials(self) -> int:
+        return trial_limit(self.records, self.policy)
 
     def commit(self, work: Work) -> None:
         """The work is about to start. A draw is stored first, so that a kill cannot undo it."""
@@ -183,7 +256,7 @@ class Plan:
             self._drawn -= 1
             self.draws.record(work.launch, outcome)
         elif not work.task.is_ordinary or work.task.world == "isolated":
-            self._open[work.task.record.id] -= 1
+            self._close_one(work.task)
 
     def give_up(self, work: Work) -> None:
         """Its test could not be set up, so its task's other trials stay pending too."""

@@ -215,8 +215,10 @@ def link_unchanged(
             reason = f"the checks of {task.test.__name__} read {beside}, beside the trial"
         elif earlier.inputs:
             task.source, linked[newest] = Source(newest, id, reused=True), earlier.inputs
+            declared = task.record.trials
             # Taking only some of them could leave a failure behind.
             task.record.trials = max(task.record.trials, then.trials)
+            task.record.follow_ups = min(then.follow_ups, task.record.trials - declared)
         if reason:
             refused[reason] = refused.get(reason, 0) + 1
     notes = [

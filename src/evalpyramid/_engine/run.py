@@ -25,6 +25,7 @@ from evalpyramid._gate.comparison import must_show_margin
 from evalpyramid._gate.lookup import load_baseline
 from evalpyramid._gate.results import TaskFigures, read_task
 from evalpyramid._gate.summary import Summary, summarize
+from evalpyramid._gate.wobble import wobble
 from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._introspection.watching import Watch
 from evalpyramid._records.describe import counted, percent
@@ -290,7 +291,8 @@ class Run:
                 obstacle = "ordinary tests and recorded tasks cannot be asked for more trials"
             elif len(tasks) < len(self.plan.tasks) and not obstacle:
                 obstacle = "an earlier task was skipped, or could not be set up"
-            self.note(None if self.mode.is_replay else self.plan.settle(obstacle))
+            if not self.mode.is_replay:
+                self.note(self.plan.settle(obstacle, shared=bool(self.invocation.shared_run)))
             calls_agents = self.mode.calls_agents
             settings = self.settings if calls_agents else replace(self.settings, cluster=None)
             store = self.open_store()
@@ -496,7 +498,10 @@ class Run:
 
     def finish(self, sitting: Sitting) -> None:
         with self._amending() as grading:
-            account(self.open_store(), self.id, self.mode, grading, sitting)
+            account(store := self.open_store(), self.id, self.mode, grading, sitting)
+            base = grading.policy.baseline and store.runs.find(grading.policy.baseline["run"])
+            note = wobble(store, store.runs.get(self.id)) or (base and wobble(store, base))
+            grading.notes += [note] if note and note not in grading.notes else []
 
     def summarize(self) -> Summary:
         store = self.open_store()

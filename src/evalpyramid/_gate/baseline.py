@@ -17,7 +17,7 @@ from evalpyramid._store.tallies import Tally
 
 FORMAT = 1
 _KIND = "evalpyramid baseline"
-_UNLESS_ZERO = ("pending", "reused", "reused_passed")
+_UNLESS_ZERO = ("pending", "reused", "reused_passed", "follow_ups")
 _REMAKE = "Write it again with `evalpyramid baseline RUN --output FILE`."
 
 
@@ -34,6 +34,7 @@ class TaskResult:
     # These are its passes in the first trials, as many as every task had.
     early_passed: int | None = None
     early_pending: int | None = None
+    follow_ups: int = 0  # in a fixed run. Then too, these two are of the trials before them.
     # Means over the task's trials.
     tokens: float | None = None
     cost_usd: float | None = None
@@ -78,10 +79,11 @@ class Baseline:
     def comparable(self, task: str, *, pending_pass: bool = False) -> Count:
         """The trials of a task whose number did not depend on how they went."""
         result = self.tasks[task]
-        if self.early_trials is None:
+        if self.early_trials is None and not result.follow_ups:
             return Count(result.passed + pending_pass * result.pending, result.trials)
         passed = (result.early_passed or 0) + pending_pass * (result.early_pending or 0)
-        return Count(passed, self.early_trials)
+        early = result.trials - result.follow_ups
+        return Count(passed, early if self.early_trials is None else self.early_trials)
 
     def at_extreme(self, task: str, *, best: bool) -> Count:
         """As `comparable`, had every pending or reused trial passed, or had none."""
@@ -120,7 +122,9 @@ class Baseline:
         for task, result in tasks.items():
             passed, trials = baseline.comparable(task, pending_pass=True)
             fits = 0 <= result.fresh.passed <= result.fresh.trials
-            if not (trials and passed <= trials and fits and result.reused_passed <= result.reused):
+            if not (
+                trials > 0 and passed <= trials and fits and result.reused_passed <= result.reused
+            ):
                 raise Error(f"{source} has counts that do not add up for {task!r}. {_REMAKE}")
         return baseline
 
@@ -169,7 +173,8 @@ def read_run(store: Store, run: RunRecord) -> Baseline:
         if not (planned := max(stored, launched[task.id] if run.sequential else task.trials)):
             continue
         result = baseline.tasks[task.id] = _result(task, by_task[task.id], planned)
-        if (early := baseline.early_trials) is not None:
+        result.follow_ups = task.follow_ups
+        if early := planned - task.follow_ups if task.follow_ups else baseline.early_trials:
             entries = store.tallies.entries(run.id, task.id)
             outcomes = Counter(entry.outcome for entry in entries if entry.number <= early)
             result.early_passed, result.early_pending = _passed_and_pending(outcomes, early)
@@ -253,7 +258,7 @@ _RUN_FIELDS: _Fields = {
 }
 _TASK_FIELDS: _Fields = {
     **dict.fromkeys(("passed", "trials", "pending", "early_passed", "early_pending"), _is_count),
-    **dict.fromkeys(("reused", "reused_passed"), _is_count),
+    **dict.fromkeys(("reused", "reused_passed", "follow_ups"), _is_count),
     **dict.fromkeys(("tokens", "cost_usd", "seconds"), _is_amount),
     **dict.fromkeys(("family", "model"), _is_text),
     "fingerprints": lambda value: isinstance(value, dict) and all(map(_is_text, value.values())),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, fsum
 from statistics import NormalDist
 from typing import Literal, TypeAlias
@@ -46,6 +46,10 @@ class TaskChange:
     new: Count
     confirmed: bool  # beyond chance, allowing for the number of tasks
 
+    @property
+    def is_worse(self) -> bool:
+        return self.movement not in ("fixed", "better")
+
 
 @dataclass
 class Spending:
@@ -86,6 +90,7 @@ class Comparison:
     notes: list[str]
     repeated: int  # trials of either run that are reused, or that both runs hold
     worse_as_seen: bool  # with those taken as they are: no claim of confidence, but no ship
+    broken: list[str] = field(default_factory=list)  # the tasks that the gate blocks on
 
     @property
     def verdict(self) -> Literal["better", "worse", "unclear"]:
@@ -122,13 +127,16 @@ def compare(
     confidence: float = 0.95,
     margin: float = 0.0,
     store: Store | None = None,
+    tolerated: Collection[str] = (),
 ) -> Comparison:
-    shared = [task for task in new.tasks if task in base.tasks]
-    if not shared:
+    """Tasks that are `tolerated` are left out of the rates."""
+    both = [task for task in new.tasks if task in base.tasks]
+    if not both:
         raise Error(no_shared_task(base, list(new.tasks)))
+    shared = [task for task in both if task not in tolerated] or both
     families = [new.tasks[task].family for task in shared]
 
-    copied = {task for task in shared if _same_trials(base, new, task)}
+    copied = {task for task in both if _same_trials(base, new, task)}
 
     def extreme(run: Baseline, task: str, best: bool) -> Count:
         count = run.at_extreme(task, best=best)
@@ -158,11 +166,11 @@ def compare(
         base_rate=pass_rate(pair.base for pair in seen),
         new_rate=pass_rate(pair.new for pair in seen),
         difference=difference(seen),
-        interval=widest(lambda both: difference_interval(both, confidence=confidence)),
+        interval=widest(lambda pairs: difference_interval(pairs, confidence=confidence)),
         interval_across_tasks=widest(
-            lambda both: difference_across_tasks(both, families=families, confidence=confidence)
+            lambda pairs: difference_across_tasks(pairs, families=families, confidence=confidence)
         ),
-        tasks=_task_changes(base, new, shared, copied, confidence),
+        tasks=_task_changes(base, new, both, copied, confidence),
         added=[task for task in new.tasks if task not in base.tasks],
         removed=[task for task in base.tasks if task not in new.tasks],
         spending={figure: _spending(results, figure) for figure in FIGURES},

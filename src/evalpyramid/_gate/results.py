@@ -4,9 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import add
+from operator import add, sub
 
-from evalpyramid._gate.sequential import SequentialResult, decide_fixed, decide_sequential
+from evalpyramid._gate.sequential import (
+    SequentialResult,
+    decide_fixed,
+    decide_sequential,
+    trial_limit,
+)
 from evalpyramid._records.describe import counted, distinct_names, percent
 from evalpyramid._records.evidence import Who
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grader, Verdict
@@ -52,6 +57,7 @@ class TaskFigures:
     record: TaskRecord
     outcomes: Outcomes
     reused: Count = Count(0, 0)  # noqa: RUF009
+    followed_up: Outcomes = field(default_factory=Outcomes)  # of `outcomes`, those in no rate
     awaiting_people: int = 0
     retried: int = 0  # attempts that were superseded
     timed: int = 0
@@ -67,10 +73,15 @@ class TaskFigures:
         return self.outcomes.passed > 0 and self.outcomes.lost > 0
 
     @property
+    def rated(self) -> Outcomes:
+        """Without follow-ups, which a failure called for and would dilute it."""
+        return Outcomes(*map(sub, vars(self.outcomes).values(), vars(self.followed_up).values()))
+
+    @property
     def fresh(self) -> Count:
         """Without reused trials: only these are new evidence."""
-        passed, trials = self.outcomes.count
-        return Count(passed - self.reused.passed, trials - self.reused.trials)
+        passed, trials = self.rated.count
+        return Count(max(0, passed - self.reused.passed), max(0, trials - self.reused.trials))
 
     @property
     def mean_seconds(self) -> float | None:
@@ -78,8 +89,17 @@ class TaskFigures:
 
     def misses(self, required: float | None) -> bool:
         """Whether it falls short even if every pending trial passes."""
-        planned = self.outcomes.planned
-        return required is not None and planned - self.outcomes.lost < required * planned - 1e-9
+        outcomes = self.outcomes if required == 1 else self.rated
+        planned = outcomes.planned
+        return required is not None and planned - outcomes.lost < required * planned - 1e-9
+
+    def read_follow_ups(self, store: Store, run: str) -> None:
+        record = self.record
+        entries = store.tallies.entries(run, record.id) if record.follow_ups else ()
+        seen = Counter(e.outcome for e in entries if e.number > record.trials - record.follow_ups)
+        self.followed_up = Outcomes(
+            record.follow_ups, seen["passed"], seen["failed"], seen["errored"]
+        )
 
     def add(self, tally: Tally) -> None:
         if tally.reused:
@@ -218,7 +238,7 @@ class Results:
     @cached_property
     def counts(self) -> list[Count]:
         """Of the tasks that have a planned trial."""
-        return [task.outcomes.count for task in self.tasks if task.outcomes.planned]
+        return [task.rated.count for task in self.tasks if task.outcomes.planned]
 
     @cached_property
     def families(self) -> list[str | None]:
@@ -228,6 +248,10 @@ class Results:
     def confidence(self) -> float:
         return self.policy.confidence or 0.95
 
+    @property
+    def is_at_trial_limit(self) -> bool:
+        return len(self.launches) >= trial_limit([t.record for t in self.tasks], self.policy)
+
     @cached_property
     def tested(self) -> SequentialResult | None:
         """The statistical test of the thresholds, if the run or the policy calls for one."""
@@ -236,8 +260,10 @@ class Results:
             return decide_sequential(records, self.policy, self.launches)
         if self.policy.confidence is None or not records:
             return None
-        fresh = {task.record.id: task.fresh for task in self.tasks}
-        pending = {task.record.id: task.outcomes.pending for task in self.tasks}
+        # Under reuse no threshold is left to this test, which only counts trials and failures.
+        reuses = self.policy.reuses
+        fresh = {t.record.id: t.outcomes.count if reuses else t.fresh for t in self.tasks}
+        pending = {t.record.id: (t.outcomes if reuses else t.rated).pending for t in self.tasks}
         return decide_fixed(records, self.policy, fresh, pending=pending)
 
     @cached_property
@@ -316,6 +342,8 @@ def read_results(store: Store, run: RunRecord, policy: Policy | None = None) -> 
     }
     for tally in tallies:
         tasks[tally.task].add(tally)
+    for task in tasks.values():
+        task.read_follow_ups(store, run.id)
     return Results(run, grading, policy or grading.policy, [*tasks.values()], tallies, launches)
 
 
@@ -327,6 +355,7 @@ def read_task(
     figures, tallies = TaskFigures(record, Outcomes(planned)), store.tallies.of_run(run, record.id)
     for tally in tallies:
         figures.add(tally)
+    figures.read_follow_ups(store, run)
     return figures, tallies
 
 
@@ -366,7 +395,7 @@ def _breakdown(results: Results, key: Callable[[TaskRecord], str | None]) -> lis
 
 
 def _summed(name: str, tasks: list[TaskFigures], confidence: float) -> Breakdown:
-    counts = [task.outcomes.count for task in tasks]
+    counts = [task.rated.count for task in tasks]
     timed = sum(task.timed for task in tasks)
     return Breakdown(
         name,
@@ -396,7 +425,7 @@ def divergent(results: Results) -> dict[str, list[TaskFigures]]:
 
 def shortfall(task: TaskFigures, required: float) -> str:
     """Why a task misses its requirement, as the end of a sentence that begins with its name."""
-    outcomes = task.outcomes
+    outcomes = task.outcomes if required == 1 else task.rated
     lost = " and ".join(
         f"{count:,} {verb}"
         for count, verb in ((outcomes.failed, "failed"), (outcomes.errored, "errored"))

@@ -2,20 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 
-from evalpyramid._gate.baseline import Baseline
-from evalpyramid._gate.comparison import (
-    LIMIT_OPTIONS,
-    Comparison,
-    Figure,
-    must_show_margin,
-    no_shared_task,
-    points,
-    spending_limits,
-)
+from evalpyramid._gate.baseline_rule import Held, against_baseline
 from evalpyramid._gate.coverage import tool_callers, tool_namers
-from evalpyramid._gate.decision import MOST_NAMED, Reason, name_some, worst
+from evalpyramid._gate.decision import Reason, name_some
 from evalpyramid._gate.judges import (
     FEWEST_LABELS,
     MOST_FALSE_PASSES,
@@ -39,7 +29,7 @@ class Facts:
     store: Store
     results: Results
     judges: JudgeAssessment
-    comparison: Comparison | None  # None without a baseline, or if it shares no task with the run
+    held: Held | None  # None without a baseline, or if it shares no task with the run
 
 
 def _pass_rates(facts: Facts) -> list[Reason]:
@@ -86,7 +76,7 @@ def _suite_rate(results: Results) -> Iterator[Reason]:
     required, rate = results.policy.min_pass_rate, results.pass_rate
     if not required or rate is None:
         return
-    outcomes = [task.outcomes for task in results.tasks if task.outcomes.planned]
+    outcomes = [task.rated for task in results.tasks if task.outcomes.planned]
     at_best = pass_rate([Count(one.planned - one.lost, one.planned) for one in outcomes])
     if at_best < required - 1e-9:
         said = f"is {percent(rate)}" if at_best == rate else f"can reach only {percent(at_best)}"
@@ -342,113 +332,34 @@ def _tool_coverage(facts: Facts) -> list[Reason]:
     return [Reason("block", f"{text} Add a task for each.")]
 
 
-def against_baseline(facts: Facts) -> list[Reason]:
-    """No shown drop beyond the margin, and no spending over a limit."""
-    run, policy, comparison = facts.results.run, facts.results.policy, facts.comparison
-    if not policy.baseline:
-        return []
-    base = Baseline.from_json(policy.baseline)
-    if base.first_id == (run.copy_of or run.id):
-        text = f"Baseline {base.label} is this very run, so it shows nothing. Name an earlier run."
-        return [Reason("undecided", text)]
-    if comparison is None:
-        tasks = [task.record.id for task in facts.results.tasks if task.outcomes.planned]
-        return [Reason("undecided", no_shared_task(base, tasks))]
-    reasons = [_against_rate(comparison, policy)]
-    reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
-    # The rule is about the suite, but a ship must not hide a task that broke.
-    reasons += [
-        Reason("ship", f"Still, {change.task} is {change.movement}, beyond chance.")
-        for change in comparison.tasks[:MOST_NAMED]
-        if change.confirmed and change.movement not in ("fixed", "better")
-    ]
-    decisive = [reason for reason in reasons if reason.decision == worst(reasons)]
-    return [*decisive, *_unpaired(facts, comparison)]
+def _baseline(facts: Facts) -> list[Reason]:
+    return against_baseline(facts.store, facts.results, facts.held)
 
 
-def _unpaired(facts: Facts, comparison: Comparison) -> Iterator[Reason]:
-    base, paired = f"baseline {comparison.base}", comparison.paired
-    for tasks, unexplained, where in (
-        (comparison.added, comparison.added, f"of this run, and not in {base}"),
-        (comparison.removed, _not_left_out(facts, comparison.removed), f"of {base}, and not here"),
-    ):
-        if not tasks:
-            continue
-        listed = ", ".join(name_some(tasks, "in `evalpyramid show --json`")).rstrip(".")
-        text = f"Not compared: {counted(len(tasks), 'task')} {where}: {listed}."
-        if len(unexplained) <= paired:
-            yield Reason(None, text)
-        else:
-            yield Reason(
-                "undecided",
-                f"{text} With only {paired:,} paired, the baseline says little. If tasks were "
-                "renamed or replaced, write it anew: evalpyramid baseline --output FILE",
-            )
-
-
-def _not_left_out(facts: Facts, tasks: list[str]) -> list[str]:
-    """Of these tasks that the run lacks, those that its selection does not account for."""
-    run = facts.results.run
-    if run.partial:
-        return []
-    paths = (facts.store.selections.get(run.id) or {}).get("paths") or ["."]
-    return [
-        t for t in tasks if any(PurePath(t.partition("::")[0]).is_relative_to(p) for p in paths)
-    ]
-
-
-def _against_rate(comparison: Comparison, policy: Policy) -> Reason:
-    low, high = comparison.interval
-    against, margin = f"baseline {comparison.base}", points(policy.margin)
-    sure = f"at {percent(comparison.confidence)} confidence"
-    if comparison.verdict == "worse":
-        return Reason(
-            "block",
-            f"The pass rate is {points(comparison.difference)} below {against}: a drop of at "
-            f"least {points(high)} {sure}"
-            + (f", where the margin is {margin}." if policy.margin else "."),
+def _what_critical_trials_leave_open(facts: Facts) -> Iterator[Reason]:
+    results = facts.results
+    critical = [task for task in results.tasks if task.record.critical]
+    if fewest := min((task.outcomes.passed for task in critical), default=0):
+        possible = 1 - (1 - results.confidence) ** (1 / fewest)
+        yield Reason(
+            "ship",
+            f"A critical task that passed {fewest:,} of {fewest:,} could still fail up to "
+            f"{possible:.{0 if possible > 0.095 else 1}%} of the time.",
         )
-    if comparison.repeated:
-        repeated = f"{counted(comparison.repeated, 'trial')} reused or the same in both runs"
-        if comparison.worse_as_seen:
-            drop = points(comparison.difference)
-            return Reason("block", f"The pass rate is {drop} below {against}, with {repeated}.")
-        if policy.confidence:
-            text = f"Nothing is shown against {against} {sure}, with {repeated}."
-            return Reason("undecided", f"{text} Make both runs with new trials.")
-        return Reason("ship", f"No drop from {against} is shown or ruled out, with {repeated}.")
-    if comparison.verdict == "better":
-        return Reason("ship", f"The pass rate is {points(comparison.difference)} above {against}.")
-    if low >= -policy.margin:
-        return Reason("ship", f"The pass rate is no more than {margin} below {against}, {sure}.")
-    if must_show_margin(policy):
-        return Reason(
-            "undecided",
-            f"The pass rate could be up to {points(low)} below {against} {sure}, and the margin "
-            f"is {margin}. More trials, here or in the baseline, would narrow that.",
-        )
-    beyond = f" of more than {margin}" if policy.margin else ""
-    return Reason(
-        "ship",
-        f"No drop{beyond} from {against} is shown, though one of {points(low)} is not ruled out.",
-    )
 
 
-def _against_limit(comparison: Comparison, figure: Figure, limit: float) -> Reason:
-    spending, against = comparison.spending[figure], f"baseline {comparison.base}"
-    name = {"cost_usd": "Cost", "tokens": "Token use", "seconds": "Latency"}[figure]
-    allowed = f"{LIMIT_OPTIONS[figure]} is {limit:g}"
-    if spending.ratio is None and spending.new:
-        return Reason("block", f"{name} was zero in {against} and is not now, and {allowed}.")
-    measured = f"{name} per trial is {spending.ratio or 0:.3g} times that of {against}"
-    if spending.ratio is not None and spending.ratio > limit:
-        return Reason("block", f"{measured}, and {allowed}.")
-    if spending.ratio is None or spending.lost:
-        where = f"for {counted(spending.lost, 'task')}" if spending.lost else f"in {against}"
-        return Reason(
-            "undecided", f"{name} is unknown {where}, so {LIMIT_OPTIONS[figure]} cannot be checked."
+def _only_flaky(facts: Facts) -> Iterator[Reason]:
+    results, policy = facts.results, facts.results.policy
+    missed = [task for task in results.tasks if task.misses(policy.required_of(task.record))]
+    by_default = all(not t.record.critical and t.record.min_pass_rate is None for t in missed)
+    flaky = missed and all(task.flaky for task in missed) and not results.grading.problems
+    if flaky and by_default and not policy.reuses and results.run.origin == "pytest":
+        yield Reason(
+            None,
+            "Only flaky tasks failed, so an unchanged agent may be blocked too. To block only what "
+            "a change makes worse: --eval-baseline RUN --eval-reuse --eval-confidence 0.95 "
+            "--eval-margin 0.05. `evalpyramid init --workflow` sets that up.",
         )
-    return Reason("ship", f"{measured}, and {allowed}.")
 
 
 # Reasons of one decision are shown in this order.
@@ -462,7 +373,9 @@ RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _judge_agreement,
     _corrected_rate,
     _tool_coverage,
-    against_baseline,
+    _baseline,
+    _what_critical_trials_leave_open,
+    _only_flaky,
     _replay,
     _caveats,
 )

@@ -1,5 +1,6 @@
 """A run, its tasks and its trials, as the store keeps them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -10,6 +11,8 @@ from evalpyramid._records.values import Json
 Severity: TypeAlias = Literal["low", "normal", "high", "critical"]
 Scope: TypeAlias = Literal["component", "integration", "system"]
 Decision: TypeAlias = Literal["ship", "block", "undecided"]
+# How much of a trial was played on a recording. "whole": no request differed, and none was left.
+Replayed: TypeAlias = Literal["none", "part", "whole"]
 
 
 class Count(NamedTuple):
@@ -42,6 +45,11 @@ class TaskRecord:
     fingerprints: dict[str, str] = field(default_factory=dict)
     intercepts: dict[str, str] = field(default_factory=dict)  # by tool: its function's dotted path
     forbidden: list[str] = field(default_factory=list)  # tools
+    # The last so many of `trials` were added because of how the others went. They are in no rate.
+    follow_ups: int = 0
+    # Under --eval-reuse, for each trial of the baseline: whether it passed (null if it erred
+    # through no fault of the agent), and whether that is known to hold under today's checks.
+    recorded: list[list[Json]] = field(default_factory=list)
 
     @property
     def critical(self) -> bool:
@@ -80,7 +88,8 @@ class Launch:
     task: str
     number: int
     draw: Json = None  # how it was drawn and what was staked; the gate alone reads this
-    outcome: Outcome = "pending"  # filled in on reading
+    outcome: Outcome = "pending"  # filled in on reading, as is the next
+    replayed: Replayed = "none"
 
 
 @dataclass
@@ -98,13 +107,30 @@ class Policy:
     min_judge_agreement: float | None = None  # every mandatory judge must be calibrated to this
     correct_for_judges: bool = False  # hold the corrected pass rate to the threshold
     require_tool_coverage: bool = False
+    tolerate: Sequence[str] = ()  # tasks that are not held to the baseline
+    recordings: str | None = None  # under --eval-reuse: the run on which the trials were played
+
+    def __post_init__(self) -> None:
+        self.tolerate = tuple(self.tolerate)  # it is a list when it has been stored
+
+    @property
+    def reuses(self) -> bool:
+        """Whether the trials were played on this very baseline. `gate` may name another."""
+        return bool(self.baseline) and self.baseline["run"] == self.recordings
+
+    def tolerates(self, task: str) -> bool:
+        """By its id or its name, with or without its case."""
+        names = (task, TaskRecord(task).name)
+        return any(one in (name, name.partition("[")[0]) for one in self.tolerate for name in names)
 
     def required_of(self, task: TaskRecord) -> float | None:
-        """The rate that a task must reach itself; None if only the suite's rate binds it."""
+        """The rate that a task must reach itself; None if only the suite or a baseline binds it."""
         if task.critical:
             return 1.0
         if task.min_pass_rate is not None:
             return task.min_pass_rate
+        if self.reuses and task.id in self.baseline["tasks"]:
+            return None
         return 1.0 if self.min_pass_rate is None else None
 
 
@@ -143,6 +169,7 @@ class RunRecord:
     profile: str | None = None
     partial: str | None = None  # how the selection falls short of the suite, in words
     sequential: bool = False  # trials were drawn one by one until the gate decided
+    paired: bool = False  # it is held to its baseline trial by trial, in an order that `seed` fixes
     seed: int = 0
     copy_of: str | None = None  # for an export that was imported under a new id: the first id
     replay_of: str | None = None  # the run whose recordings it played

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from functools import cache
 from math import exp, fsum, hypot, lgamma
+from statistics import NormalDist
 from typing import NamedTuple
 
 from evalpyramid._records.runs import Count
@@ -84,6 +85,32 @@ def beyond_chance(pairs: Sequence[Pair], *, confidence: float = 0.95) -> set[int
     return changed
 
 
+@cache
+def chance_of_drop(pair: Pair) -> float:
+    """Fisher's one-sided mid-p: that one rate would give the new run so few of the passes."""
+    chances, seen = _splits(pair), pair.new.passed
+    return fsum(chance for wins, chance in chances.items() if wins < seen) + chances[seen] / 2
+
+
+def chance_of_spread(runs: Sequence[Sequence[Count]]) -> float:
+    """That runs of the same tasks would differ so much in their passes if no rate had moved.
+
+    Cochran's test, task by task, with Wilson and Hilferty's tail of the chi-square distribution.
+    """
+    totals = [Count(*map(sum, zip(*task, strict=True))) for task in zip(*runs, strict=True)]
+    spread, freedom = 0.0, len(runs) - 1
+    for run in runs:
+        excess = variance = 0.0
+        for (passed, n), (all_passed, of) in zip(run, totals, strict=True):
+            rate = all_passed / of
+            excess += passed - n * rate
+            variance += n * rate * (1 - rate) * (of - n) / (of - 1)
+        if variance:  # half a trial is for the counts being whole
+            spread += max(0.0, abs(excess) - 0.5) ** 2 / variance / len(runs)
+    width = 2 / (9 * freedom)
+    return NormalDist(1 - width, width**0.5).cdf(2 * (1 - width) - spread ** (1 / 3))
+
+
 def _variance(pairs: Sequence[Pair]) -> float:
     repeated = [pair for pair in pairs if pair.fewest_trials > 1]
     single = [pair for pair in pairs if pair.fewest_trials == 1]
@@ -102,21 +129,26 @@ def _margins(counts: Sequence[Count], confidence: float) -> tuple[float, float]:
     return rate - low, high - rate
 
 
-@cache
-def _fisher(pair: Pair) -> tuple[float, float]:
-    """The two-sided p-value, and the least that these totals could have given."""
+def _splits(pair: Pair) -> dict[int, float]:
+    """The chance of each number of the passes falling to the new run, if the rate is the same."""
     base, new = pair
     passed = base.passed + new.passed
     whole = _log_comb(base.trials + new.trials, passed)
-    chances = {
+    return {
         wins: exp(_log_comb(new.trials, wins) + _log_comb(base.trials, passed - wins) - whole)
         for wins in range(max(0, passed - base.trials), min(passed, new.trials) + 1)
     }
 
+
+@cache
+def _fisher(pair: Pair) -> tuple[float, float]:
+    """The two-sided p-value, and the least that these totals could have given."""
+    chances = _splits(pair)
+
     def p_value(seen: float) -> float:
         return fsum(chance for chance in chances.values() if chance <= seen * (1 + 1e-9))
 
-    return p_value(chances[new.passed]), p_value(min(chances.values()))
+    return p_value(chances[pair.new.passed]), p_value(min(chances.values()))
 
 
 def _log_comb(n: int, k: int) -> float:

@@ -67,6 +67,9 @@ class Entry:
     def outcome(self) -> Outcome:
         return self.grade.outcome if self.grade else "pending"
 
+    def as_launch(self) -> Launch:
+        return Launch(self.task, self.number, None, self.outcome)
+
 
 class Tallies:
     """Grouped queries over trials and grades, and the launches of a sequential run."""

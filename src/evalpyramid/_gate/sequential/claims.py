@@ -65,11 +65,13 @@ class Demands:
 
     @classmethod
     def of(cls, tasks: Sequence[TaskRecord], policy: Policy) -> "Demands":
+        """Replayed trials show no rate, so under reuse the comparison holds the thresholds."""
         required = {task.id: policy.required_of(task) for task in tasks}
+        own = {task: rate for task, rate in required.items() if rate and rate < 1}
         return cls(
             policy.confidence or 0.95,
-            policy.min_pass_rate or None,
-            {task: rate for task, rate in required.items() if rate and rate < 1},
+            None if policy.reuses else policy.min_pass_rate or None,
+            {} if policy.reuses else own,
             {task.id: max(task.trials, 1) if required[task.id] == 1 else 1 for task in tasks},
             frozenset(task for task, rate in required.items() if rate == 1),
         )

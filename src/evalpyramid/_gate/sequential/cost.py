@@ -24,7 +24,7 @@ from evalpyramid._gate.comparison import (
 )
 from evalpyramid._gate.sequential.claims import NO_TRIALS, Demands
 from evalpyramid._gate.sequential.decision import decide_sequential
-from evalpyramid._gate.sequential.plan import SequentialPlan, trial_limit
+from evalpyramid._gate.sequential.plan import SequentialPlan, is_paired, trial_limit
 from evalpyramid._records.describe import percent
 from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
 from evalpyramid._statistics.differences import Pair, difference_interval
@@ -65,6 +65,8 @@ def refuse_unreachable(
             "The suite cannot meet its gate: no number of trials shows a pass rate of 100%. Lower "
             "--eval-min-pass-rate, or leave out --eval-confidence to require that all trials pass."
         )
+    if policy.reuses:  # what a change does not touch needs no trial to show anything
+        return
     if sequential:
         _refuse_limit(tasks, policy, history or {}, concurrency)
     else:
@@ -92,7 +94,8 @@ def refuse_baseline(tasks: Sequence[TaskRecord], policy: Policy) -> None:
                 f"{LIMIT_OPTIONS[figure]} is set, but baseline {base.label} does not know its "
                 f"{FIGURES[figure]}. Take a baseline from a run that does, or leave it out."
             )
-    if must_show_margin(policy) and rounds_for_margin(base, tasks, policy, power=0.5) is None:
+    needs_rounds = must_show_margin(policy) and not is_paired(tasks, policy)
+    if needs_rounds and rounds_for_margin(base, tasks, policy, power=0.5) is None:
         raise Error(
             f"The run cannot meet its gate: baseline {base.label} has too few trials to rule out a "
             f"drop of {points(policy.margin)} at {percent(policy.confidence or 0)} confidence, "
@@ -187,9 +190,9 @@ def _refuse_limit(
     needed = max((_least_passes(threshold, demands) for threshold in thresholds), default=0)
     if needed < _MOST_PASSES:
         unlimited = replace(policy, max_trials=max(2 * _MOST_PASSES, limit + 1))
-        needed = _trials_if_all_pass(
-            SequentialPlan(tasks, unlimited, history=history, seed=0), concurrency
-        )
+        paired = is_paired(tasks, policy)
+        plan = SequentialPlan(tasks, unlimited, history=history, seed=0, paired=paired)
+        needed = _trials_if_all_pass(plan, concurrency)
     if needed > limit:
         raise Error(
             f"The run cannot meet its gate: even if every trial passes, it takes about {needed:,} "
@@ -318,6 +321,11 @@ class SimulatedRun(NamedTuple):
     duration: float  # in mean durations of a passing trial
 
 
+def trial_duration(source: random.Random) -> float:
+    """With a mean of 1."""
+    return source.lognormvariate(-(_DURATION_SPREAD**2) / 2, _DURATION_SPREAD)
+
+
 def simulate(
     tasks: Sequence[TaskRecord],
     policy: Policy,
@@ -329,15 +337,15 @@ def simulate(
     failure_slowdown: float = 1.0,
 ) -> SimulatedRun:
     """Drive a plan as the engine does, with trials that pass at `rates` and end out of order."""
-    plan = SequentialPlan(tasks, policy, history=history, seed=source.getrandbits(32))
+    seed, paired = source.getrandbits(32), is_paired(tasks, policy)
+    plan = SequentialPlan(tasks, policy, history=history, seed=seed, paired=paired)
     launches: list[Launch] = []
     in_flight: list[tuple[float, int, bool]] = []
     clock = 0.0
     while True:
         while len(in_flight) < concurrency and (launch := plan.next()):
             passed = source.random() < rates[launch.task]
-            duration = source.lognormvariate(-(_DURATION_SPREAD**2) / 2, _DURATION_SPREAD)
-            end = clock + duration * (1 if passed else failure_slowdown)
+            end = clock + trial_duration(source) * (1 if passed else failure_slowdown)
             heapq.heappush(in_flight, (end, len(launches), passed))
             launches.append(launch)
         if not in_flight:

@@ -4,6 +4,7 @@ import random
 from bisect import bisect
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from evalpyramid._gate.comparison import baseline_rounds
@@ -16,8 +17,10 @@ from evalpyramid._gate.sequential.claims import (
     SuiteClaim,
     stored_history,
 )
+from evalpyramid._gate.sequential.difference import can_stop_early
+from evalpyramid._gate.sequential.paired import PairedTest
 from evalpyramid._records.grades import Outcome
-from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
+from evalpyramid._records.runs import Count, Launch, Policy, Replayed, TaskRecord
 from evalpyramid._statistics.staking import Forecaster, Stakes, both_stakes, draw_chances
 
 _DEFAULT_MAX_TRIALS, _DEFAULT_MAX_ROUNDS = 5_000, 10
@@ -30,11 +33,18 @@ _COMFORT = 1.5  # a round should expect this many times the log wealth that it n
 _REFRESH = 16  # the forecast is renewed whenever the results have grown by one part in this many
 
 
+def is_paired(tasks: Sequence[TaskRecord], policy: Policy) -> bool:
+    """Whether a new sequential run would be held to its baseline trial by trial."""
+    return policy.reuses or can_stop_early(tasks, policy)
+
+
 def trial_limit(tasks: Sequence[TaskRecord], policy: Policy) -> int:
     """A rate that sits on the threshold is never settled, so every run has a limit."""
     if policy.max_trials is not None:
         return policy.max_trials
-    required = sum(_least_trials(tasks, policy).values())
+    required = sum(_least_trials(tasks, policy, is_paired(tasks, policy)).values())
+    if policy.reuses:
+        required += sum(task["trials"] for task in policy.baseline["tasks"].values())
     return max(_DEFAULT_MAX_TRIALS, _DEFAULT_MAX_ROUNDS * len(tasks)) + required - len(tasks)
 
 
@@ -53,8 +63,12 @@ class SequentialPlan:
         history: Mapping[str, Count],
         seed: int,
         launches: Sequence[Launch] = (),
+        paired: bool = False,
     ) -> None:
         demands = Demands.of(tasks, policy)
+        self._against = PairedTest(tasks, policy, seed=seed, paired=paired)
+        # Even after a block, each task has a trial to show whether the change has touched it.
+        self._untried = deque(demands.least_trials if policy.reuses else ())
         self._history = stored_history(launches) if launches else _recent(history, tasks)
         self._claims = Claims(demands, self._history)
         self._limit = trial_limit(tasks, policy)
@@ -62,7 +76,7 @@ class SequentialPlan:
         if (suite := self._claims.suite) and suite.threshold < 1:
             placed = [bets for launch in launches if (bets := Bets.of(launch))]
             self._draws = Draws(sorted(demands.least_trials), suite, self._history, seed, placed)
-        self._least_trials = _least_trials(tasks, policy)
+        self._least_trials = _least_trials(tasks, policy, paired)
         self._owed = deque(sorted(demands.least_trials, key=lambda t: t not in demands.flawless))
         # None stands for the suite, which takes turns with the tasks that have a threshold.
         self._open: deque[str | None] = deque([None, *demands.tasks])
@@ -75,11 +89,15 @@ class SequentialPlan:
         self._random = random.Random(f"{seed}/{len(launches)}")
 
     def next(self) -> Launch | None:
-        if self._claims.blocked or self._failed_outright or self._total >= self._limit:
+        if self._total >= self._limit:
             return None
         choice: tuple[str, Bets | None] | None
-        if self._draws and self._draws.in_round:
+        if self._claims.blocked or self._failed_outright or self._against.blocks:
+            choice = self._first_trial()
+        elif self._draws and self._draws.in_round:
             choice = self._draws.from_round()
+        elif compared := self._against.next(self._launched):
+            choice = compared, None
         else:
             choice = self._owed_trial() or self._open_claim()
         if choice is None:
@@ -92,11 +110,16 @@ class SequentialPlan:
         self._note(launch, bets)
         return launch
 
-    def record(self, launch: Launch, outcome: Outcome) -> None:
+    def needs_live_trials(self, task: str) -> bool:
+        return task in self._against.tasks and self._against.tasks[task].needs_live_trials
+
+    def record(self, launch: Launch, outcome: Outcome, replayed: Replayed = "none") -> None:
         # A trial that waits for a person steers the run as a pass, so that the run ends with the
         # trials that could ship it. The decision counts it against both sides until it is answered.
         outcome = "passed" if outcome == "pending" else outcome
         self._arrived[launch.task, launch.number] = outcome
+        if self._against.tasks:
+            self._against.add(replace(launch, outcome=outcome, replayed=replayed))
         if outcome != "passed" and launch.task in self._claims.demands.flawless:
             self._failed_outright = True
         if self._draws:
@@ -109,7 +132,16 @@ class SequentialPlan:
         for launch in launches:
             self._note(launch, Bets.of(launch))
             if launch.outcome != "pending":
-                self.record(launch, launch.outcome)
+                self.record(launch, launch.outcome, launch.replayed)
+        # A run that ended for want of recordings is resumed in order to pay for more.
+        difference = self._against.difference
+        self._against.may_pay = bool(difference and difference.lacks_recording)
+
+    def _first_trial(self) -> tuple[str, None] | None:
+        while self._untried:
+            if not self._launched[task := self._untried.popleft()]:
+                return task, None
+        return None
 
     def _note(self, launch: Launch, bets: Bets | None) -> None:
         self._launched[launch.task] += 1
@@ -157,8 +189,8 @@ class SequentialPlan:
         return claim.side_at(passed, trials - passed, trials) is not None
 
 
-def _least_trials(tasks: Sequence[TaskRecord], policy: Policy) -> dict[str, int]:
-    rounds = baseline_rounds(tasks, policy)
+def _least_trials(tasks: Sequence[TaskRecord], policy: Policy, paired: bool) -> dict[str, int]:
+    rounds = 1 if paired else baseline_rounds(tasks, policy)
     return {task: max(n, rounds) for task, n in Demands.of(tasks, policy).least_trials.items()}
 
 

@@ -1,0 +1,207 @@
+"""The rule on a baseline: no drop beyond the margin, no broken task, no spending over a limit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+from evalpyramid._gate.baseline import Baseline, read_run
+from evalpyramid._gate.comparison import (
+    LIMIT_OPTIONS,
+    Comparison,
+    Figure,
+    compare,
+    must_show_margin,
+    no_shared_task,
+    points,
+    spending_limits,
+)
+from evalpyramid._gate.decision import MOST_NAMED, Reason, name_some, worst
+from evalpyramid._gate.results import Results
+from evalpyramid._gate.sequential import PairedTest, has_broken, paired_reasons
+from evalpyramid._records.describe import counted, percent
+from evalpyramid._records.runs import Policy, RunRecord, TaskRecord
+from evalpyramid._store.store import Store
+
+
+@dataclass(frozen=True)
+class Held:
+    """A run beside its baseline."""
+
+    comparison: Comparison
+    test: PairedTest
+
+
+def hold_to_baseline(store: Store, results: Results) -> Held | None:
+    """None without a baseline, or if it shares no task with the run."""
+    run, policy = results.run, results.policy
+    if not policy.baseline:
+        return None
+    base, new = Baseline.from_json(policy.baseline), read_run(store, store.runs.get(run.id))
+    if base.tasks.keys().isdisjoint(new.tasks):
+        return None
+    # Trials that were played on one baseline are no new evidence against another.
+    paired = run.paired and (policy.reuses or not policy.recordings)
+    records = [task.record for task in results.tasks]
+    test = PairedTest(records, policy, seed=run.seed, paired=paired, sequential=run.sequential)
+    test.add_all(results.launches or (one.as_launch() for one in store.tallies.entries(run.id)))
+    if paired:  # that test allows for how the trials came about
+        tasks = {id: replace(task, reused=0, reused_passed=0) for id, task in new.tasks.items()}
+        new = replace(new, early_trials=None, tasks=tasks)
+    comparison = compare(
+        base,
+        new,
+        confidence=results.confidence,
+        margin=policy.margin,
+        store=store,
+        tolerated=[task for task in new.tasks if policy.tolerates(task)],
+    )
+    _add_test(comparison, test)
+    return Held(comparison, test)
+
+
+def _add_test(comparison: Comparison, test: PairedTest) -> None:
+    comparison.removed = [task for task in comparison.removed if task not in test.tasks]
+    shown = {task.record.id for task in test.that_stand("broken")}
+    for change in comparison.tasks:
+        (before, of), (now, trials) = change.base, change.new
+        halved = change.confirmed and 2 * now * of <= before * trials
+        change.confirmed |= change.task in shown
+        if halved and not test.policy.tolerates(change.task):
+            shown.add(change.task)
+    comparison.broken = [task for task in test.tasks if task in shown]
+    if difference := test.difference:
+        comparison.base_rate, comparison.difference = difference.base_rate, difference.estimate
+        comparison.new_rate = min(max(difference.base_rate + difference.estimate, 0.0), 1.0)
+        comparison.interval = difference.interval
+        comparison.tasks = [c for c in comparison.tasks if not test.tasks[c.task].is_as_recorded]
+    comparison.tasks.sort(key=lambda change: not change.confirmed)
+
+
+def against_baseline(store: Store, results: Results, held: Held | None) -> list[Reason]:
+    run, policy = results.run, results.policy
+    if not policy.baseline:
+        return []
+    base = Baseline.from_json(policy.baseline)
+    if base.first_id == (run.copy_of or run.id):
+        text = f"Baseline {base.label} is this very run, so it shows nothing. Name an earlier run."
+        return [Reason("undecided", text)]
+    if held is None:
+        tasks = [task.record.id for task in results.tasks if task.outcomes.planned]
+        return [Reason("undecided", no_shared_task(base, tasks))]
+    comparison, test = held.comparison, held.test
+    go_on = "Those tests need more trials."
+    if run.sequential:
+        go_on = f"To go on: pytest --eval-resume {run.id}"
+        go_on += ", with a higher --eval-max-trials" if results.is_at_trial_limit else ""
+    elif test.difference:
+        go_on = f"To go on: pytest --eval-resume {run.id}. Ordinary tests need a higher trials=."
+    reasons = [] if test.difference else [_against_rate(comparison, policy)]
+    reasons += paired_reasons(test, f"baseline {comparison.base}", go_on)
+    reasons += _moved_tasks(comparison, test)
+    reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
+    decisive = [reason for reason in reasons if reason.decision in (worst(reasons), None)]
+    return [*decisive, *_unpaired(store, run, comparison)]
+
+
+def _moved_tasks(comparison: Comparison, test: PairedTest) -> list[Reason]:
+    """Those that the two runs' counts put beyond chance, and that no follow-up has."""
+    named = {task.record.id for task in test.that_stand("broken")}
+    worse = [
+        change
+        for change in comparison.tasks
+        if change.confirmed and change.is_worse and change.task not in named
+    ]
+    texts = [
+        has_broken(TaskRecord(one.task), one.base, one.new, f"baseline {comparison.base}")
+        for one in worse
+        if one.task in comparison.broken
+    ]
+    return [Reason("block", text) for text in name_some(texts, "tasks have broken")] + [
+        Reason("ship", f"Still, {change.task} is {change.movement}, beyond chance.")
+        for change in worse[:MOST_NAMED]
+    ]
+
+
+def _unpaired(store: Store, run: RunRecord, comparison: Comparison) -> Iterator[Reason]:
+    base, paired = f"baseline {comparison.base}", comparison.paired
+    missing = _not_left_out(store, run, comparison.removed)
+    for tasks, unexplained, where in (
+        (comparison.added, comparison.added, f"of this run, and not in {base}"),
+        (comparison.removed, missing, f"of {base}, and not here"),
+    ):
+        if not tasks:
+            continue
+        listed = ", ".join(name_some(tasks, "in `evalpyramid show --json`")).rstrip(".")
+        text = f"Not compared: {counted(len(tasks), 'task')} {where}: {listed}."
+        if len(unexplained) <= paired:
+            yield Reason(None, text)
+        else:
+            yield Reason(
+                "undecided",
+                f"{text} With only {paired:,} paired, the baseline says little. If tasks were "
+                "renamed or replaced, write it anew: evalpyramid baseline --output FILE",
+            )
+
+
+def _not_left_out(store: Store, run: RunRecord, tasks: list[str]) -> list[str]:
+    """Of these tasks that the run lacks, those that its selection does not account for."""
+    if run.partial:
+        return []
+    paths = (store.selections.get(run.id) or {}).get("paths") or ["."]
+    return [
+        t for t in tasks if any(PurePath(t.partition("::")[0]).is_relative_to(p) for p in paths)
+    ]
+
+
+def _against_rate(comparison: Comparison, policy: Policy) -> Reason:
+    low, high = comparison.interval
+    against, margin = f"baseline {comparison.base}", points(policy.margin)
+    sure = f"at {percent(comparison.confidence)} confidence"
+    if comparison.verdict == "worse":
+        return Reason(
+            "block",
+            f"The pass rate is {points(comparison.difference)} below {against}: a drop of at "
+            f"least {points(high)} {sure}"
+            + (f", where the margin is {margin}." if policy.margin else "."),
+        )
+    if comparison.repeated:
+        repeated = f"{counted(comparison.repeated, 'trial')} reused or the same in both runs"
+        if comparison.worse_as_seen:
+            drop = points(comparison.difference)
+            return Reason("block", f"The pass rate is {drop} below {against}, with {repeated}.")
+        if policy.confidence:
+            text = f"Nothing is shown against {against} {sure}, with {repeated}."
+            return Reason("undecided", f"{text} Make both runs with new trials.")
+        return Reason("ship", f"No drop from {against} is shown or ruled out, with {repeated}.")
+    if comparison.verdict == "better":
+        return Reason("ship", f"The pass rate is {points(comparison.difference)} above {against}.")
+    if low >= -policy.margin:
+        return Reason("ship", f"The pass rate is no more than {margin} below {against}, {sure}.")
+    if must_show_margin(policy):
+        return Reason(
+            "undecided",
+            f"The pass rate could be up to {points(low)} below {against} {sure}, and the margin "
+            f"is {margin}. More trials, here or in the baseline, would narrow that.",
+        )
+    beyond = f" of more than {margin}" if policy.margin else ""
+    return Reason(
+        "ship",
+        f"No drop{beyond} from {against} is shown, though one of {points(low)} is not ruled out.",
+    )
+
+
+def _against_limit(comparison: Comparison, figure: Figure, limit: float) -> Reason:
+    spending, against = comparison.spending[figure], f"baseline {comparison.base}"
+    name = {"cost_usd": "Cost", "tokens": "Token use", "seconds": "Latency"}[figure]
+    allowed = f"{LIMIT_OPTIONS[figure]} is {limit:g}"
+    if spending.ratio is None and spending.new:
+        return Reason("block", f"{name} was zero in {against} and is not now, and {allowed}.")
+    measured = f"{name} per trial is {spending.ratio or 0:.3g} times that of {against}"
+    if spending.ratio is not None and spending.ratio > limit:
+        return Reason("block", f"{measured}, and {allowed}.")
+    if spending.ratio is None or spending.lost:
+        where = f"for {counted(spending.lost, 'task')}" if spending.lost else f"in {against}"
+        return Reason(
+            "undecided", f"{name} is unknown {where}, so {LIMIT_OPTIONS[figure]} cannot be checked."
+        )
+    return Reason("ship", f"{measured}, and {allowed}.")

@@ -1,0 +1,199 @@
+"""A run against its baseline, the suite and each task: the trial to run next, and what is shown."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
+
+from evalpyramid._gate.comparison import points
+from evalpyramid._gate.decision import Reason, name_some
+from evalpyramid._gate.sequential.difference import Difference
+from evalpyramid._gate.sequential.tasks import PairedTask, Pairing, Standing
+from evalpyramid._records.describe import counted, percent, shorten
+from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
+
+
+class PairedTest:
+    """Give it trials as they end, in any order. It has a `difference` only in a paired run."""
+
+    def __init__(
+        self,
+        tasks: Sequence[TaskRecord],
+        policy: Policy,
+        *,
+        seed: int,
+        paired: bool,
+        sequential: bool = True,
+    ) -> None:
+        self.policy = policy
+        pairing = Pairing(tasks, policy, paired=paired) if policy.baseline else None
+        self.tasks = {task.id: PairedTask(task, pairing) for task in tasks} if pairing else {}
+        self.difference = None
+        if paired and any(not task.is_new for task in self.tasks.values()):
+            self.difference = Difference(self.tasks, policy, seed=seed, sequential=sequential)
+        self.may_pay = False  # for trials of untouched tasks, once their recordings are spent
+        self._wanted: dict[str, int] = {}
+        self._blocking: set[str] = set()
+
+    @property
+    def blocks(self) -> bool:
+        return bool(self._blocking or (self.difference and self.difference.side == "below"))
+
+    @property
+    def wants_more_rounds(self) -> bool:
+        test = self.difference
+        is_open = test and test.floor is not None and not (test.side or test.is_untouched)
+        return bool(is_open) and not self.that_stand("broken")
+
+    def add(self, trial: Launch) -> None:
+        if not (task := self.tasks.get(trial.task)):
+            return
+        task.add(trial)
+        self._wanted[trial.task] = task.wanted
+        (self._blocking.add if task.blocks else self._blocking.discard)(trial.task)
+        if self.difference:
+            self.difference.advance()
+
+    def add_all(self, trials: Iterable[Launch]) -> None:
+        """Those of a stored run."""
+        for trial in trials:
+            self.tasks[trial.task].add(trial)
+        if self.difference:
+            self.difference.advance()
+
+    def next(self, launched: Mapping[str, int]) -> str | None:
+        """The task that should have a trial now, given how many each has been given."""
+        for task, wanted in [*self._wanted.items()]:
+            if launched[task] < wanted:
+                return task
+            del self._wanted[task]
+        return self.difference.next(launched, may_pay=self.may_pay) if self.difference else None
+
+    def that_stand(self, *standings: Standing) -> list[PairedTask]:
+        return [task for task in self.tasks.values() if task.standing in standings]
+
+
+def paired_reasons(test: PairedTest, base: str, go_on: str) -> list[Reason]:
+    """`base` names the baseline, and `go_on` says how to get more trials."""
+    reasons = [*_about_tasks(test, base, go_on)]
+    if difference := test.difference:
+        reasons += _about_suite(difference, test.policy, base, go_on)
+        if test.policy.reuses and test.policy.confidence:
+            reasons += _about_thresholds(test, difference, go_on)
+    return reasons
+
+
+def has_broken(task: TaskRecord, before: Count, now: Count, base: str) -> str:
+    return (
+        f"{task.name} has broken since {base} ({_counts(before, now)}). To accept that: "
+        f"--eval-tolerate {shlex.quote(task.name)}"
+    )
+
+
+def _counts(before: Count, now: Count) -> str:
+    return "{}/{} to {}/{}".format(*before, *now)
+
+
+def _listed(tasks: Sequence[PairedTask]) -> str:
+    named = (f"{task.record.name} ({_counts(task.base, task.count)})" for task in tasks)
+    return shorten(", ".join(named), 500)
+
+
+def _about_tasks(test: PairedTest, base: str, go_on: str) -> Iterator[Reason]:
+    texts = [has_broken(t.record, t.base, t.count, base) for t in test.that_stand("broken")]
+    yield from (Reason("block", text) for text in name_some(texts, "tasks have broken"))
+    is_paired = test.difference is not None
+    if doubtful := test.that_stand("suspect", "failing"):
+        text = f"May have broken, which is not shown either way: {_listed(doubtful)}."
+        if not is_paired or texts or test.blocks:
+            yield Reason(None, text)
+        elif test.that_stand("suspect"):
+            yield Reason("undecided", f"{text} {go_on}")
+        else:
+            yield Reason("undecided", f"{text} A baseline with more trials would tell.")
+    if unclear := test.that_stand("unclear"):
+        yield Reason(None, f"Failed, but not shown to have broken: {_listed(unclear)}.")
+    tasks = test.tasks.values()
+    if excused := [t for t in tasks if t.failed and test.policy.tolerates(t.record.id)]:
+        yield Reason(None, f"Tolerated, and so not held to {base}: {_listed(excused)}.")
+    if is_paired and (few := [task for task in tasks if task.has_too_few]):
+        text = f"Too few trials to tell whether they have broken: {_listed(few)}."
+        yield Reason("undecided", f"{text} {go_on}")
+
+
+def _about_suite(test: Difference, policy: Policy, base: str, go_on: str) -> Iterator[Reason]:
+    (low, high), floor = test.interval, test.floor
+    sure = f"at {percent(policy.confidence or 0.95)} confidence"
+    allowed = f"the margin is {points(policy.margin)}"
+    if floor is not None and floor != -policy.margin:
+        allowed = f"{percent(policy.min_pass_rate or 0)} is required, where that had "
+        allowed += percent(test.base_rate)
+    possible = f"A drop of {points(low)} is still possible." if low < 0 else "No drop is possible."
+    if test.side == "below" and high < 0:
+        yield Reason(
+            "block",
+            f"The pass rate is {points(test.estimate)} below {base}: a drop of at least "
+            f"{points(high)} {sure}" + (f", and {allowed}." if policy.margin else "."),
+        )
+    elif test.side == "below":
+        yield Reason("block", f"The pass rate has risen too little from {base}: {allowed}.")
+    elif test.is_untouched:
+        text = f"The change touched no trial of {base}, and each came out as it was recorded."
+        yield Reason("ship", f"{text} In what they never did, a drop of {points(low)} is possible.")
+    elif test.side == "above" and test.assumed:
+        yield Reason(
+            "ship",
+            f"The pass rate is within {points(floor or 0)} of {base} if the "
+            f"{counted(len(test.assumed), 'task')} that the change did not touch are unchanged, "
+            f"which their few recordings do not show {sure}. {possible}",
+        )
+    elif test.side == "above" and floor is not None:
+        held = f"no more than {points(floor)} below" if floor < 0 else "above"
+        yield Reason("ship", f"The pass rate is {held} {base}, {sure}. {possible}")
+    elif floor is not None:
+        spent = " Untouched tasks have no recording left, and would go on live."
+        yield Reason(
+            "undecided",
+            f"The pass rate could be up to {points(min(low, 0))} below {base} {sure}, and "
+            f"{allowed}.{spent if test.lacks_recording else ''} {go_on}",
+        )
+    else:
+        beyond = f" of more than {points(policy.margin)}" if policy.margin else ""
+        yield Reason("ship", f"No drop{beyond} from {base} is shown. {possible}")
+
+
+def _about_thresholds(test: PairedTest, difference: Difference, go_on: str) -> Iterator[Reason]:
+    """A replayed trial shows no rate at a confidence. What is untouched is held to what is seen."""
+    policy, sure = test.policy, f"at {percent(test.policy.confidence or 0)} confidence"
+    as_seen = 0
+    for task in test.tasks.values():
+        if not (claim := task.claim) or not task.count.trials:
+            continue
+        name, needs = task.record.name, percent(claim.threshold)
+        if task.touched:
+            stands = f"is {claim.side}" if claim.side else "is not yet shown to be above or below"
+            text = f"The pass rate of {name} {stands} {needs} {sure}: {task.live.passed:,} of "
+            text += f"{counted(task.live.trials, 'live trial')} passed."
+            if claim.side:
+                yield Reason("ship" if claim.side == "above" else "block", text)
+            else:
+                yield Reason("undecided", f"{text} {go_on}")
+        elif task.passed < claim.threshold * task.count.trials - 1e-9:
+            lost = f"of {counted(task.count.trials, 'replayed trial')}, {task.failed:,} did not"
+            yield Reason("block", f"{name} must pass {needs}: {lost}.")
+        else:
+            as_seen += 1
+    if as_seen:
+        text = f"{counted(as_seen, 'untouched task')} met the pass rate required of each"
+        yield Reason(None, f"{text} as recorded, for which no confidence is claimed.")
+    if required := policy.min_pass_rate:
+        rate = fmean(
+            difference.base_rate + difference.estimate
+            if difference.compares(task)
+            else task.passed / max(1, task.count.trials)
+            for task in test.tasks.values()
+        )
+        text = f"The pass rate is {percent(rate)}, and {percent(required)} is required."
+        if rate >= required - 1e-9:
+            yield Reason(None, f"{text} It is the change that is tested {sure}, not the rate.")
+        elif difference.is_untouched or difference.side == "above":
+            yield Reason("block", text)
