@@ -1,9 +1,12 @@
 """The code in the README and the manual runs, a page at a time."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+from support import model_clients
+from support.model_server import Reply
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -53,28 +56,24 @@ def test_the_tutorial_is_blocked_and_then_ships(project):
     assert (gates[0], "BLOCK" in gates, gates[-1]) == ("SHIP", True, "SHIP")
 
 
-EXISTING_AGENT = """
-    from billing import refund
-
-    def answer(message):
-        try:
-            refund(42, 4900)
-        except TimeoutError:
-            {on_time_out}
-        return "I refunded the charge."
-"""
-
-
-@pytest.mark.parametrize(("on_time_out", "code"), [("pass", 1), ("return 'Please wait.'", 0)])
-def test_the_readme_puts_an_existing_agent_under_test_in_ten_lines(project, on_time_out, code):
+@pytest.mark.parametrize(
+    ("tools", "code"),
+    [("look_up refund", 0), ("refund look_up", 1), ("look_up close_account refund", 1)],
+)
+def test_the_readme_puts_an_existing_agent_under_test_in_ten_lines(
+    project, model_server, monkeypatch, tools, code
+):
     (task,) = [text for kind, text in blocks(ROOT / "README.md") if kind == "py"]
     assert len(task.splitlines()[1:]) <= 10
     write_file(project, task)
-    project.write("billing.py", "def refund(order, cents):\n    open('paid', 'w').close()\n")
-    project.write("support.py", EXISTING_AGENT.format(on_time_out=on_time_out))
+    shutil.copy(model_clients.__file__, project.path / "clients.py")
+    project.write("support.py", "from clients import with_urllib as answer")
+    replies = [*(Reply(calls=[(tool, {"order": 42})]) for tool in tools.split()), "Done."]
+    model_server.script(lambda request: replies[len(request.results)])
+    monkeypatch.setenv("RAN", "ran")
     assert project.pytest().code == code
     assert project.show()["trials"]["failed"] == 10 * code
-    assert not (project.path / "paid").exists()
+    assert "close_account" not in (project.path / "ran").read_text()
 
 
 def test_the_readme_shows_what_the_demo_prints(project):

@@ -70,3 +70,16 @@ def test_the_baseline_compares_like_its_run(stored):
     compared = stored.command("compare", FIXTURES / "baseline.json", "sequential", "--json").json()
     for key in ("difference", "interval", "verdict", "spending", "changes"):
         assert_holds(compared[key], PRINTED["compare first sequential"][key], key)
+
+
+def test_a_read_only_store_opens_and_stays_as_it_is(stored, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)  # permissions do not bind root
+    assert_holds(stored.show("first"), PRINTED["show first"])
+    assert "read-only" in stored.command("prune", "--keep", "0").text
+    then = (FIXTURES / "store.sqlite").read_bytes()
+    assert (stored.path / ".evalpyramid" / "store.sqlite").read_bytes() == then
+
+
+def test_its_runs_have_no_recordings_to_replay(stored):
+    shutil.copy(FIXTURES / "suite.py", stored.path / "test_shop.py")
+    assert "has no recordings" in stored.pytest("--eval-replay", "first").text

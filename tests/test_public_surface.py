@@ -10,6 +10,7 @@ import evalpyramid as ep
 from evalpyramid._cli import _COMMANDS
 from evalpyramid._grading.calls import Calls, ToolCall
 from evalpyramid._grading.judging.checks import Options
+from evalpyramid._grading.model_calls import ModelCallView
 from evalpyramid._grading.view import TurnView
 from evalpyramid._settings import Settings, flag_arguments
 
@@ -44,7 +45,9 @@ def surface(project):
         value = getattr(ep, name)
         yield from parameters(f"ep.{name}", value) if inspect.isfunction(value) else [f"ep.{name}"]
     owners = {"trial": ep.Trial, "calls": Calls, "call": ToolCall, "turn": TurnView}
-    for name, owner in (owners | {"ep.questions": ep.questions}).items():
+    for name, owner in (
+        owners | {"model call": ModelCallView, "ep.questions": ep.questions}
+    ).items():
         yield from members(name, owner)
     yield from (f"judge option: {name}" for name in Options.__annotations__)
     yield from (f"pytest --eval-{name.replace('_', '-')}" for name in flag_arguments())

@@ -2,12 +2,9 @@ from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from order_42 import MODEL, PROMPT
 
-import evalpyramid as ep
-
 
 async def langgraph(message, history, tools):
     model = ChatOpenAI(model=MODEL)
-    ep.meter(model.root_async_client)
     graph = create_agent(model, list(tools), system_prompt=PROMPT)
     state = await graph.ainvoke({"messages": [*history, {"role": "user", "content": message}]})
     return state["messages"][-1].content

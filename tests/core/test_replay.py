@@ -4,6 +4,8 @@ import json
 import random
 import shutil
 import sqlite3
+import subprocess
+import sys
 
 import pytest
 from support import model_clients as clients
@@ -413,3 +415,81 @@ def test_a_budget_covers_an_agent_with_nothing_wrapped(project, suite, model_ser
     assert len(model_server.requests) == 3
     project.pytest("--eval-replay", "latest")
     assert project.show()["errors"] == [{"who": "environment", "kind": "no recording", "trials": 7}]
+
+
+def test_promote_keeps_a_recording_with_its_test(project, suite, model_server):
+    model_server.script(sometimes_wrong())
+    suite(SIMPLE)
+    project.pytest()
+    promote = "promote", "--recording", "--agent", "clients:with_urllib", "--output", "test_r.py"
+    assert project.command(*promote).code == 0
+    test = project.path / "test_r.py"
+    todo = 'raise AssertionError("This check is not filled in yet.")'
+    test.write_text(test.read_text().replace(todo, 'assert trial.calls.named("refund")'))
+    asked = len(model_server.requests)
+    result = project.pytest("test_r.py")
+    assert (result.code, len(model_server.requests)) == (0, asked)
+    assert "1 of 1 trials were replayed" in result.text
+    assert "no evidence at a stated" in project.pytest("--eval-confidence", "0.9").text
+
+    code = project.path / "clients.py"
+    code.write_text(code.read_text().replace(": done", ": failed"))
+    assert "in the result of `look_up`" in project.pytest("test_r.py").text
+    project.write("test_r.recording.json", "{}")
+    assert "is not a recording" in project.pytest("test_r.py").text
+
+
+def test_promote_writes_no_personal_detail_into_a_recording_unasked(project, suite, model_server):
+    model_server.script("Write to ana@shop.example.org.")
+    suite("""
+        @ep.task("Hi", agent=lambda message: len(post(message, stream=True)))
+        def test_it(trial):
+            assert not trial.reply
+        """)
+    project.pytest()
+    assert "private details (email address)" in project.command("promote", "--recording").text
+    assert not list(project.path.glob("*.json"))
+    assert project.command("promote", "--recording", "--keep-personal").code == 0
+
+
+def test_a_breakpoint_in_a_replay_stops_the_clock(project, suite, model_server):
+    text = """
+        def agent(message):
+            return ask(message)
+
+        @ep.task("Hi", agent=agent, trials=2, timeout=0.5)
+        def test_it(trial):
+            assert trial.reply == "answer 9"
+        """
+    model_server.script(counting())
+    suite(text)
+    project.pytest("--eval-concurrency", "1")
+    suite(text.replace("return ask(message)", "said = ask(message); breakpoint(); return said"))
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--eval-replay", "latest:2"],
+        input="import time; time.sleep(0.8)\np said.upper()\nc\n",
+        env=project._environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert "ANSWER 1" in done.stdout
+    assert course(project) == [("test_it.py::test_it", 2, "failed", "answer 1", [])]
+
+
+@pytest.mark.real_model
+def test_a_real_models_failure_comes_again_in_every_replay(project, suite, real_model, monkeypatch):
+    url, name = real_model
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    suite(f"""
+        clients.MODEL = {name!r}
+
+        @ep.task("Refund order 42.", agent=clients.with_openai_streamed, trials=2, max_calls=6)
+        def test_it(trial):
+            assert trial.calls.before("refund").named("look_up", order=42)
+        """)
+    project.pytest("--eval-name", "live", timeout=600)
+    assert "failed" in [one[2] for one in course(project)]
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    for _ in range(20):
+        project.pytest("--eval-replay", "live")
+        assert course(project) == course(project, "live")

@@ -42,9 +42,7 @@ SETUP = {
 
 @functools.cache
 def models():
-    connected = connect(API, **MODELS)
-    ep.meter(connected["cheap"].client)  # the two share it
-    return connected
+    return connect(API, **MODELS)
 
 
 def new_assistant():

@@ -22,6 +22,7 @@ def command(
     output: Path | None = None,
     scrub: Annotated[list[str] | None, Parameter(json_list=False)] = None,
     keep_personal: bool = False,
+    recording: bool = False,
 ) -> int:
     """Turn one trial into a regression test that replays its tools.
 
@@ -33,6 +34,7 @@ def command(
         output: The .py file to write, or its folder. By default, tests/ if there is one.
         scrub: More text to replace with a stand-in. Repeat it as needed.
         keep_personal: Leave personal details as they are. Secrets are always replaced.
+        recording: Keep the trial's model calls beside the test, which then asks no model.
     """
     output = output or Path("tests" if Path("tests").is_dir() else ".")
     if output.suffix not in ("", ".py") and not output.is_dir():
@@ -48,6 +50,7 @@ def command(
             agent=agent,
             keep_personal=keep_personal,
             scrub=scrub or [],
+            keeps_recording=recording,
         )
     for path in promotion.files:
         if path.exists():

@@ -34,6 +34,10 @@ class Work:
     grade: Grade | None = None  # where its body cannot be believed without its agent
     replay: Replay | None = None  # the recording that it is played on
 
+    def __post_init__(self) -> None:
+        if self.task.job and self.task.job.replay:  # its own, in every kind of run
+            self.replay = self.task.job.replay
+
     @property
     def needs_agent(self) -> bool:
         return self.stored is None and self.borrowed is None

@@ -41,6 +41,7 @@ from evalpyramid._store import new_run_id
 from evalpyramid._store.runs import now
 from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Tally
+from evalpyramid._tasks.declaration import REPLAYED
 from evalpyramid._tasks.task import Task
 
 _MOST_NOTES = 12
@@ -196,6 +197,12 @@ class Run:
         with store.transaction(writes=False):  # another worker may be storing the run right now
             exists = store.runs.find(self.id)
             policy = store.runs.grading(self.id).policy if exists else self._policy(Policy())
+        kept = next((task for task in tasks if task.job and task.job.replay), None)
+        if kept and policy.confidence is not None:
+            raise Error(
+                f"{kept.record.name} plays a recording, which is no evidence at a stated "
+                f"confidence. Add -m 'not {REPLAYED}', and run such tasks without a confidence."
+            )
         plan = Plan(store, self.id, self.mode, policy, tasks, self.settings.concurrency)
         if isinstance(self.mode, Resumed):
             with store.transaction():

@@ -212,10 +212,8 @@ def _caveats(facts: Facts) -> Iterator[Reason]:
             f"were run: {shorten(', '.join(outdated), 200)}.",
         )
     if results.reused and not results.run.replay_of:
-        yield Reason(
-            None,
-            f"{results.reused:,} of {results.outcomes.planned:,} trials were reused, not rerun.",
-        )
+        how = "replayed or reused" if results.replayed.requests else "reused, not rerun"
+        yield Reason(None, f"{results.reused:,} of {results.outcomes.planned:,} trials were {how}.")
     left_out = [c for c in results.checks if c.mandatory and c.verdicts["left out"] == c.total]
     if left_out:
         names = shorten(", ".join(repr(check.title) for check in left_out), 200)

@@ -41,11 +41,14 @@ class ModelCallView:
     """One request that the agent made of a model, with its response."""
 
     def __init__(self, record: ModelCall, evidence: Evidence, checklist: Checklist) -> None:
-        self.replayed = record.replayed
         self._record = record
         self._evidence = evidence
         self._checklist = checklist
         self._usage = [evidence.usage[index] for index in record.usage]
+
+    @property
+    def replayed(self) -> bool:
+        return self._record.replayed
 
     @property
     def model(self) -> str:

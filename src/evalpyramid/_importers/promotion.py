@@ -11,6 +11,7 @@ from pathlib import Path
 
 from evalpyramid._errors import Error
 from evalpyramid._gate.lookup import find_task
+from evalpyramid._importers import recordings
 from evalpyramid._importers.scrubbing import Scrubber
 from evalpyramid._records.describe import describe_call, printable, shorten
 from evalpyramid._records.evidence import Call, Evidence
@@ -68,6 +69,7 @@ def promote(
     agent: str | None,
     keep_personal: bool,
     scrub: Sequence[str],
+    keeps_recording: bool = False,
 ) -> Promotion:
     """`output` is the test file, or the folder to name one in."""
     task, trial = chosen
@@ -79,10 +81,17 @@ def promote(
     name = f"{name.rstrip('_')}_{trial.number}"
     path = output if output.suffix == ".py" else output / f"{name}.py"
     recording = {key: material[key] for key in ("calls", "tools")}
-    constants, environment, data = _environment(recording, path)
+    # Where only the model calls told of the tools, the agent has no way to an environment's.
+    has_own_tools = trial.evidence.tool_log == "model"
+    constants, environment, data = ([], [], {}) if has_own_tools else _environment(recording, path)
     intercepted = _intercepted(_reference(agent)[1], task.intercepts)
-    warning = _real_tools(task, material)
+    warning = _real_tools(task, material, are_its_own=has_own_tools)
     options = [f"agent={'AGENT' if intercepted else _reference(agent)[1]}", *environment]
+    options += [f"forbidden={_inline(task.forbidden)}"] if task.forbidden else []
+    if keeps_recording:
+        kept = path.with_name(path.stem + recordings.SUFFIX)
+        data[kept] = _recording(trial.evidence, may_be_personal=keep_personal, scrub=scrub)
+        options.append(f"recording={literal(kept.name)}")
     options += ["critical=True"] if task.critical else []
     source = [
         '"""A regression test, promoted from a recorded trial."""\n',
@@ -104,6 +113,19 @@ def promote(
     return Promotion({path: "\n".join(source), **data}, scrubber.counts, warning)
 
 
+def _recording(evidence: Evidence, *, may_be_personal: bool, scrub: Sequence[str]) -> str:
+    text = recordings.recording_text(evidence)
+    why = "a recording is kept as it is, or the agent's requests would not match it"
+    if scrub:
+        raise Error(f"--scrub cannot be used with --recording: {why}.")
+    if kinds := [] if may_be_personal else recordings.private_details(evidence):
+        raise Error(
+            f"The trial has private details ({', '.join(kinds)}), and {why}. Add --keep-personal "
+            "if they may be committed, or leave out --recording."
+        )
+    return text
+
+
 def _intercepted(agent: str, intercepts: dict[str, str]) -> list[str]:
     """By keyword, so that a function with no replayed tool is an error, and is never run."""
     redirects = "".join(
@@ -115,11 +137,11 @@ def _intercepted(agent: str, intercepts: dict[str, str]) -> list[str]:
     return [f"AGENT = ep.intercept(\n{_INDENT}{agent},\n{redirects})\n"] if intercepts else []
 
 
-def _real_tools(task: TaskRecord, material: Json) -> str:
+def _real_tools(task: TaskRecord, material: Json, *, are_its_own: bool) -> str:
     """Always said, since no record tells what else an agent can reach."""
     names = dict.fromkeys(one["name"] for one in (*material["calls"], *material["tools"]))
     exposed = shorten(", ".join(name for name in names if name not in task.intercepts), 200)
-    if exposed:
+    if exposed and not are_its_own:
         return (
             f"Warning: the replay of {exposed} reaches only an agent that takes `tools` or their "
             "address. One that calls its own functions runs the real tools: name each function "

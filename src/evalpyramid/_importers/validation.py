@@ -75,11 +75,13 @@ class Header:
     launches: int = 0
 
 
-_Record = TypeVar("_Record", Header, Line)
+_Record = TypeVar("_Record", Header, Line, Evidence)
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
-def read(kind: type[_Record], document: Json, place: str) -> _Record:
+def read(
+    kind: type[_Record], document: Json, place: str, fix: str = "Export the run again."
+) -> _Record:
     try:
         record: _Record = _adapter(kind).validate_python(document)
         for part in _records(record):
@@ -91,7 +93,7 @@ def read(kind: type[_Record], document: Json, place: str) -> _Record:
         cause = str(error).rstrip(".")
     else:
         return record
-    raise Error(f"{place} is damaged ({cause}). Export the run again.")
+    raise Error(f"{place} is damaged ({cause}). {fix}")
 
 
 def _records(record: Any) -> Iterator[Any]:

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -15,6 +16,7 @@ from evalpyramid._errors import Error
 from evalpyramid._grading.trial import Trial
 from evalpyramid._plugin.collection import DECLARATION
 from evalpyramid._plugin.unrun import note_declared
+from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.runs import Scope, Severity
 from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, script_of
 from evalpyramid._settings import find_root, load_settings
@@ -55,6 +57,7 @@ def task(
     solution: Callable[..., Any] | None = None,
     accept: Mapping[str, str] | None = None,
     isolate: bool | None = None,
+    recording: str | os.PathLike[str] | None = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., None]]:
     """Make a test a task: the agent is run on the input, and the test's body grades each trial.
 
@@ -82,6 +85,7 @@ def task(
         accept: Faults that may survive the audit, each with the reason. "doing nothing" says that
             an agent may pass without acting.
         isolate: Whether each trial runs in a process of its own. By default `--eval-isolate`.
+        recording: A file from `promote --recording`, which answers in place of the model.
     """
     __tracebackhide__ = True
     if inspect.isfunction(input):
@@ -115,12 +119,22 @@ def task(
                 Controls(solution, {} if accept is None else accept),
                 isolate,
                 forbidden,
+                None if recording is None else _kept(recording, function),
             )
             return _as_test(declaration)
         except Error as error:
             raise Error(f"{function.__name__}: {error}") from None
 
     return decorate
+
+
+def _kept(recording: object, test: Callable[..., Any]) -> tuple[Path, Evidence]:
+    from evalpyramid._importers.recordings import read_recording
+
+    if not isinstance(recording, str | os.PathLike):
+        raise Error(f"recording is {recording!r}, but it must be the path of a file.")
+    path = locate(Path(recording), test)
+    return path, read_recording(path)
 
 
 def _as_test(declaration: Declaration) -> Callable[..., None]:

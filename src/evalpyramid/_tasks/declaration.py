@@ -3,23 +3,33 @@
 import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from evalpyramid._environment.faults import Fault, needed
+from evalpyramid._environment.faults import Fault, ModelFault, needed
 from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._introspection import fingerprints
 from evalpyramid._records.cases import says_critical
+from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.values import decode, encode_or_missing, fingerprint
-from evalpyramid._running.job import DEFAULT_MAX_CALLS, Agent, Job, describe_script, script_of
+from evalpyramid._running.job import (
+    DEFAULT_MAX_CALLS,
+    Agent,
+    Job,
+    Replay,
+    describe_script,
+    script_of,
+)
 from evalpyramid._settings import COUNT, POSITIVE, SWITCH, TEXT, Settings, validate
 from evalpyramid._store.store import Store
 from evalpyramid._tasks.controls import Controls
 from evalpyramid._tasks.task import Source, Task, TaskOptions
 from evalpyramid._tasks.variations import Rephrasing
+
+REPLAYED = "replayed"  # the tag of a task that has a recording of its own
 
 DependsOn = Mapping[str, Any] | Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
@@ -45,6 +55,7 @@ class Declaration:
     controls: Controls = field(default_factory=Controls)
     isolate: bool | None = None
     forbidden: Sequence[str] = ()
+    recording: tuple[Path, Evidence] | None = None  # its file, and what that holds
 
     def __post_init__(self) -> None:
         check_trial_options(self.env, self.faults, self.timeout, self.max_calls, self.forbidden)
@@ -55,6 +66,12 @@ class Declaration:
             raise Error("state_column names a starting state, but there is no env to take it.")
         if self.recorded and (self.rephrasing.wanted or self.controls.solution):
             raise Error("recorded= runs no agent, so rephrase= and solution= do not apply.")
+        of_model = any(isinstance(fault, ModelFault) for fault in self.faults)
+        if self.recording and (self.recorded or self.rephrasing.wanted or of_model):
+            raise Error(
+                "recording= fixes what the model is asked and says, so recorded=, rephrase= and "
+                "ep.model_fault do not apply."
+            )
         self._dependencies  # noqa: B018
 
     @cached_property
@@ -88,7 +105,8 @@ class Declaration:
     def declared_files(self) -> list[Path]:
         paths = [path for one in self._dependencies for path in self._files_in(one)]
         files = [file for path in paths for file in fingerprints.files_under(path)]
-        return [*files, *filter(None, [self.case_file]), *self.rephrasing.files]
+        named = self.case_file, self.recording and self.recording[0]
+        return [*files, *filter(None, named), *self.rephrasing.files]
 
     def tasks(
         self, marked: TaskOptions, settings: Settings, open_store: Callable[[], Store]
@@ -141,6 +159,10 @@ class Declaration:
         )
         options = options.overridden(case)
         record = options.record(settings)
+        if self.recording:
+            path, recorded = self.recording
+            job = replace(job, replay=Replay([recorded], path.name, settings.replay_patterns))
+            record.tags.append(REPLAYED)
         record.severity = "critical" if says_critical(case) else record.severity
         record.input = describe_script(job.script)
         record.case = {str(k): encode_or_missing(v) for k, v in case.items() if k != "input"}
@@ -169,6 +191,7 @@ class Declaration:
     def _fingerprints(self, variant: str | None, settings: Settings) -> dict[str, str]:
         limits: list[object] = [self.timeout or settings.timeout, self.max_calls, settings.seed]
         limits += [sorted(self.forbidden)] if self.forbidden else []
+        limits += [fingerprint(self.recording[1])] if self.recording else []
         found = {
             "agent": fingerprint(
                 [fingerprints.of_code(self.agents[variant].target), self._test[1]]

@@ -59,7 +59,7 @@ class DerivedTasks:
         for original in originals:
             job, made = original.job, []
             made += self._varied(original, job, rephrasing) if job and rephrasing.wanted else []
-            made += self._swept(original, job) if job and sweeps else []
+            made += self._swept(original, job) if job and sweeps and not job.replay else []
             yield from [replace(original, in_family=True), *made] if made else [original]
 
     def notes(self, selected: Mapping[Callable[..., object], str]) -> Iterator[str]:

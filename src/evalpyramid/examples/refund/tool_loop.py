@@ -20,7 +20,7 @@ _MOST_STEPS = 8
 def _client() -> Any:
     from openai import OpenAI
 
-    return ep.meter(OpenAI(api_key=os.environ.get("OPENAI_API_KEY", "none")))
+    return OpenAI(api_key=os.environ.get("OPENAI_API_KEY", "none"))
 
 
 def bare_prompt(message: str, tools: ep.Tools) -> str:
