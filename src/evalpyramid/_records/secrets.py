@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import json
 import os
 import re
@@ -145,18 +146,7 @@ class Redactor:
         return self._value(value, [])
 
     def _value(self, value: Json, alarms: list[str]) -> Json:
-        if isinstance(value, str):
-            return self._text(value, alarms)
-        if isinstance(value, list):
-            return [self._value(item, alarms) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if value.get(TAG) == "bytes":
-            with contextlib.suppress(ValueError, TypeError, KeyError):  # a file may say anything
-                text = base64.b64decode(value["value"]).decode(errors="surrogateescape")
-                clean = self._text(text, alarms).encode(errors="surrogateescape")
-                return value | {"value": base64.b64encode(clean).decode()}
-        return {self._text(key, alarms): self._value(item, alarms) for key, item in value.items()}
+        return _with_texts(value, lambda text: self._text(text, alarms))
 
     def json(self, text: str) -> str:
         """Redact the strings of a JSON document. With no secret in it, it is the same object."""
@@ -164,7 +154,8 @@ class Redactor:
         if not self._may_hold_one(text):
             return text
         data = json.loads(text)
-        clean = self._value(data, [])
+        # A record has the same few keys and words many times.
+        clean = _with_texts(data, functools.cache(lambda one: self._text(one, [])))
         return text if clean == data else json.dumps(clean, separators=(",", ":"))
 
     def _may_hold_one(self, text: str) -> bool:
@@ -236,6 +227,21 @@ class Redactor:
                 for key, item in value.items()
             }
         return self._value(value, [])
+
+
+def _with_texts(value: Json, clean: Callable[[str], str]) -> Json:
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, list):
+        return [_with_texts(item, clean) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get(TAG) == "bytes":
+        with contextlib.suppress(ValueError, TypeError, KeyError):  # a file may say anything
+            text = base64.b64decode(value["value"]).decode(errors="surrogateescape")
+            raw = clean(text).encode(errors="surrogateescape")
+            return value | {"value": base64.b64encode(raw).decode()}
+    return {clean(key): _with_texts(item, clean) for key, item in value.items()}
 
 
 def _given_out(part: Evidence) -> list[tuple[int, str | None, Json]]:

@@ -67,7 +67,7 @@ class _Log:
             last, earlier = _last_results(body[key])
             new = [body[key][i] for i in range(earlier) if places_of_messages[i] not in self._seen]
             self._take_results(last, exchange)
-            self._take_results([e for one in new for e in read_message(mapping(one))], exchange)
+            self._take_results([e for one in new for e in _read(one)], exchange)
         self._seen.update(places_of_messages)
 
     def add_response(self, exchange: Exchange) -> None:
@@ -114,7 +114,7 @@ def _last_results(messages: list[Json]) -> tuple[list[Entry], int]:
     entries: list[Entry] = []
     has_request = False
     for index in range(len(messages) - 1, -1, -1):
-        read = read_message(mapping(messages[index]))
+        read = _read(messages[index])
         is_request = any(entry.kind == "request" for entry in read)
         if not is_request and (has_request or any(entry.kind == "assistant" for entry in read)):
             return entries, index + 1
@@ -122,6 +122,13 @@ def _last_results(messages: list[Json]) -> tuple[list[Entry], int]:
             entries[0].opens = False
         entries, has_request = read + entries, has_request or is_request
     return entries, 0
+
+
+def _read(message: Json) -> list[Entry]:
+    """A user's plain text holds neither a call nor a result, and is most of what is sent."""
+    message = mapping(message)
+    is_plain = message.get("role") == "user" and isinstance(message.get("content"), str)
+    return [] if is_plain else read_message(message)
 
 
 def _stored(value: Json) -> Json:
