@@ -207,6 +207,8 @@ def release_hooks() -> None:
 _SERVERS = ("BaseServer.serve_forever", "BaseSelectorEventLoop._accept_connection")
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue, deque)
 _TAKES = frozenset({"get", "get_nowait", "popleft", "pop", "receive", "recv"})
+_NAMING = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD")
+_AFTER_EXPRESSION = ("STORE", "POP", "RETURN", "CALL")
 _RUNNING_CODE = (FrameType, CoroutineType, GeneratorType, asyncio.Future, asyncio.AbstractEventLoop)
 
 
@@ -251,9 +253,26 @@ def _looping(code: CodeType) -> frozenset[int]:
     )
 
 
+@functools.lru_cache(maxsize=4096)
+def _leading_to_queues(code: CodeType) -> frozenset[str]:
+    """The names to follow. A library's loop has hundreds, so only those of what it takes from."""
+    if is_users(code.co_filename):
+        return frozenset((*code.co_names, *code.co_varnames, *code.co_cellvars, *code.co_freevars))
+    names, expression = set[str](), list[str]()
+    for step in dis.get_instructions(code):
+        if step.opname.startswith(_NAMING):
+            expression += step.argval if type(step.argval) is tuple else [step.argval]
+        if step.opname == "GET_AITER" or (expression and expression[-1] in _TAKES):
+            names.update(expression)
+        if step.opname.startswith(_AFTER_EXPRESSION):
+            expression = []
+    return frozenset(names)
+
+
 def _queues_of(frame: FrameType) -> list[object]:
     """Those that its code, or a function that it names, takes from."""
-    names = set(frame.f_code.co_names)
+    own, local = _leading_to_queues(frame.f_code), frame.f_locals
+    names = set(own.intersection(frame.f_code.co_names))
 
     def named(value: Any) -> Iterable[object]:
         if type(value) is FunctionType:
@@ -267,7 +286,8 @@ def _queues_of(frame: FrameType) -> list[object]:
             return ()
         return [inspect.getattr_static(value, name, None) for name in _among(names, value)]
 
-    roots = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
+    roots = [value for name, value in local.items() if name in own or type(value) is FunctionType]
+    roots += map(frame.f_globals.get, names)
     for _ in range(2):  # again, with the names that its methods use
         found = list(reach(roots, named))
     return [
@@ -280,7 +300,7 @@ def _queues_of(frame: FrameType) -> list[object]:
 
 
 def _among(names: set[str], value: Any) -> set[str]:
-    """Those that it has. A framework's loop names hundreds, and looking each one up is slow."""
+    """Those that it has, since looking each one up is slow."""
     classes = (*type(value).__mro__, *(value.__mro__ if issubclass(type(value), type) else ()))
     spaces = [*map(vars, classes)]
     if type(value).__dictoffset__:
