@@ -44,6 +44,8 @@ FORMS = {
     "gemini": ("/v1beta/models/m:generateContent", {}),
     "gemini stream": ("/v1beta/models/m:streamGenerateContent?alt=sse", {}),
     "gemini array stream": ("/v1beta/models/m:streamGenerateContent", {}),
+    "interactions": ("/v1beta/interactions", {"model": "m", "input": "Hi"}),
+    "interactions stream": ("/v1beta/interactions", {"model": "m", "input": "Hi"} | STREAM),
     "converse": ("/model/m/converse", {"messages": HI}),
     "converse stream": ("/model/m/converse-stream", {"messages": HI}),
     "ollama": ("/api/chat", CHAT | {"stream": False}),
@@ -151,7 +153,8 @@ def sse(*events):
         ("/v1/embeddings/", {"model": "m", "input": "Hi"}, "embeddings", "/embeddings", "m"),
         ("/v2/chat", CHAT, "other", "/v2/chat", "m"),
         ("/v1/threads/t/runs", {"assistant_id": "a"}, "other", "/threads/t/runs", None),
-        ("/v1beta/interactions", {"model": "m", "input": "Hi"}, "other", "/interactions", "m"),
+        ("/v1/interactions", {"model": "m", "input": "Hi"}, "interactions", "/interactions", "m"),
+        ("/v1beta/interactions", {"agent": "a", "input": "Hi"}, "other", "/interactions", None),
     ],
 )
 def test_a_model_call_is_known_at_any_address(target, body, api, name, model):
@@ -552,7 +555,8 @@ def test_faults_read_as_what_they_are(form):
     cut = faulted(Reply(None, ACTING.calls), "token limit")
     assert calls(cut) == ([("look_up", '{"orde')] if form.startswith(("chat", "resp")) else [])
     refused = faulted(ACTING, "refusal")
-    assert (calls(refused), refused.finish) == ([], "complete" if "ollama" in form else "refusal")
+    is_unmarked = form.startswith(("ollama", "interactions"))
+    assert (calls(refused), refused.finish) == ([], "complete" if is_unmarked else "refusal")
     [(name, given), second] = calls(faulted(ACTING, "malformed arguments"))
     assert (name, second) == ("look_up", ACTING.calls[1])
     assert given in ('{"orde', {"INVALID_JSON": '{"orde'})

@@ -33,7 +33,8 @@ def _dump(value, **options):
 
 
 def _sse(event):
-    named = f"event: {event['type']}\n" if "type" in event else ""
+    kind = event.get("type") or event.get("event_type")
+    named = f"event: {kind}\n" if kind else ""
     return f"{named}data: {json.dumps(event)}\n\n".encode()
 
 
@@ -193,6 +194,39 @@ def _gemini(asked, reply):
     return body(said + calls, usage, finishReason=finish), events
 
 
+def _interactions(asked, reply):
+    # With the history on the server, a request is no longer than the one before.
+    turn = f"{asked.get('previous_interaction_id', 'i')}_{len(asked['input'])}"
+    steps = [{"type": "thought", "signature": "c2ln"}]
+    if text := reply.refusal or reply.text:
+        steps.append({"type": "model_output", "content": [{"type": "text", "text": text}]})
+    steps += [
+        {"type": "function_call", "id": f"{turn}_{i}", "name": name, "arguments": given}
+        for i, (name, given) in enumerate(reply.calls)
+    ]
+    head = {"id": turn, "object": "interaction", "model": asked["model"]}
+    usage = _usage(reply, total_input_tokens=100, total_output_tokens=20, total_tokens=120)
+    status = reply.finish or ("requires_action" if reply.calls else "completed")
+    events = [("interaction.created", {"interaction": head | {"status": "in_progress"}})]
+    for index, step in enumerate(steps):
+        empty = {"type": step["type"]}
+        if step["type"] == "function_call":
+            empty, pieces = step | {"arguments": {}}, _pieces(_arguments(step["arguments"]))
+            deltas = [{"type": "arguments_delta", "arguments": piece} for piece in pieces]
+        elif step["type"] == "thought":
+            deltas = [step | {"type": "thought_signature"}]
+        else:
+            deltas = [{"type": "text", "text": piece} for piece in _pieces(text)]
+        events += [
+            ("step.start", {"index": index, "step": empty}),
+            *(("step.delta", {"index": index, "delta": delta}) for delta in deltas),
+            ("step.stop", {"index": index}),
+        ]
+    ended = head | {"status": status, "usage": usage}
+    events.append(("interaction.completed", {"interaction": ended}))
+    return ended | {"steps": steps}, [{"event_type": kind} | event for kind, event in events]
+
+
 def _converse(asked, reply):
     content = [{"text": reply.text}] if reply.text else []
     content += [
@@ -253,6 +287,7 @@ _LINES = ("application/x-ndjson", lambda event: _dump(event) + b"\n")
 _ACTIONS = {
     "completions": (_chat, _SSE),
     "responses": (_responses, _SSE),
+    "interactions": (_interactions, _SSE),
     **dict.fromkeys(("messages", "rawPredict", "streamRawPredict"), (_messages, _SSE)),
     **dict.fromkeys(("invoke", "invoke-with-response-stream"), (_messages, (_AWS, _aws_chunk))),
     **dict.fromkeys(("generateContent", "streamGenerateContent"), (_gemini, _SSE)),

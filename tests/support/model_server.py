@@ -78,6 +78,8 @@ def _results(value):
             yield _as_text(value.get("content", ""))
         elif kind.endswith("_call_output"):
             yield _as_text(value["output"])
+        elif kind == "function_result":
+            yield _as_text(value["result"])
         elif found := value.get("functionResponse") or value.get("function_response"):
             yield _as_text(found["response"])
         elif "toolResult" in value:

@@ -8,10 +8,12 @@ from evalpyramid._models.recording.exchange import Exchange
 from evalpyramid._records.evidence import (
     HANDOFF,
     NO_ARGUMENTS,
+    NO_REPLY,
     NO_RESULT,
     Call,
     Evidence,
     ToolSpec,
+    Turn,
     indexes,
 )
 from evalpyramid._records.loose import first, mapping, unpacked
@@ -25,6 +27,9 @@ _TELLS_OF_ERROR = re.compile(
     r"\A\W*(\w*Error|error|ERROR|\w*Exception|Traceback|Failed to|An error occurred)\b"
     r"|(Please fix your mistakes|Fix the errors and try again)\.\s*\Z"
 )
+# A framework takes these itself, and tells the model only if it cannot.
+_FINAL_ANSWER = re.compile(r"final_result(_\w+)?|final_answer")  # Pydantic AI, smolagents
+_HANDS_OFF = "Handoff to the "  # how OpenAI Agents describes one; a filter may drop its result
 
 
 def add_asked_calls(evidence: Evidence, exchanges: Sequence[Exchange], *, is_the_log: bool) -> None:
@@ -35,6 +40,7 @@ def add_asked_calls(evidence: Evidence, exchanges: Sequence[Exchange], *, is_the
     # In a replay, which calls overlapped is as it was.
     for end, one in sorted(events, key=lambda e: (not e[1].call.replayed, e[1].times[e[0]], e[0])):
         log.add_response(one) if end else log.add_request(one)
+    log.settle(evidence.turns)
     recording.offered = list(log.tools)
     if is_the_log:
         evidence.calls, evidence.tools = log.calls, list(log.tools.values())
@@ -53,11 +59,14 @@ class _Log:
         self._waiting: list[tuple[Entry, Call]] = []
         self._seen: set[object] = set()  # the pieces of earlier requests
         self._ticks = 0
+        self._offers: list[tuple[int, str]] = []  # of each request, with the tick before it
+        self._asked_in: dict[int, Exchange] = {}  # by the tick at which a call began
 
     def add_request(self, exchange: Exchange) -> None:
         api, body, places = exchange.route.api, exchange.body, exchange.call.request or {}
         key = apis.conversation_key(api, body) if places else None
-        if (offer := str([at for name, at in places.items() if name != key])) not in self._seen:
+        self._offers.append((self._ticks, offer := _offer(exchange)))
+        if offer not in self._seen:
             self._seen.add(offer)
             self.tools |= {tool.name: tool for tool in apis.tools_of(api, body)}
         if key is None or not isinstance(runs := places[key], list):
@@ -80,7 +89,23 @@ class _Log:
                 call.began, call.at, call.turn = self._ticks, at, record.turn
                 self.calls.append(call)
                 self._waiting.append((entry, call))
+                self._asked_in[call.began] = exchange
         self._take_results(entries, None)  # of tools that the provider ran
+
+    def settle(self, turns: Sequence[Turn]) -> None:
+        """A handoff or a final answer that got no result has ended well, if it took effect."""
+        taken = [call for _, call in self._waiting if self._took_effect(call, turns)]
+        rivals = Counter(self._asked_in[call.began] for call in taken)
+        for call in taken:
+            if rivals[self._asked_in[call.began]] == 1:
+                call.finished, call.result = call.began, None
+
+    def _took_effect(self, call: Call, turns: Sequence[Turn]) -> bool:
+        if _FINAL_ANSWER.fullmatch(call.name):
+            return any(turn.reply != NO_REPLY for turn in turns[call.turn : call.turn + 1])
+        tool, own = self.tools.get(call.name), _offer(self._asked_in[call.began])
+        next_offer = next((offer for tick, offer in self._offers if tick >= call.began), own)
+        return bool(tool and tool.description.startswith(_HANDS_OFF)) and next_offer != own
 
     def _take_results(self, entries: list[Entry], sent: Exchange | None) -> None:
         requests = pair(entries)
@@ -107,6 +132,12 @@ class _Log:
             if name in (None, asked.name) and not (asked.id and result.id and asked.id != result.id)
         ]
         return self._waiting.pop(-max(fits)[-1])[1] if fits else None
+
+
+def _offer(exchange: Exchange) -> str:
+    """Equal for requests that differ only in their conversation."""
+    key = apis.conversation_key(exchange.route.api, exchange.body)
+    return str([at for name, at in (exchange.call.request or {}).items() if name != key])
 
 
 def _last_results(messages: list[Json]) -> tuple[list[Entry], int]:
@@ -143,6 +174,10 @@ def _error(result: Entry) -> str | None:
     return text if isinstance(text, str) and _TELLS_OF_ERROR.search(text) else None
 
 
+def _is_frameworks(tool: str) -> bool:
+    return tool.startswith(HANDOFF) or bool(_FINAL_ANSWER.fullmatch(tool))
+
+
 def _unobserved(asked: list[Call], evidence: Evidence) -> Iterator[str]:
     """A framework's tool may have another name than the observed one that does its work."""
     known = {tool.name for tool in evidence.tools} | {call.name for call in evidence.calls}
@@ -151,7 +186,5 @@ def _unobserved(asked: list[Call], evidence: Evidence) -> Iterator[str]:
         end = at + max((call.seconds or 0 for call in together), default=0)
         made = Counter(call.name for call in evidence.calls if at <= (call.at or 0) <= end)
         spare = (made - Counter(call.name for call in together)).total()
-        others = [
-            c.name for c in together if c.name not in known and not c.name.startswith(HANDOFF)
-        ]
+        others = [c.name for c in together if c.name not in known and not _is_frameworks(c.name)]
         yield from others if len(others) > spare else ()

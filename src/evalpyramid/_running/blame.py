@@ -11,6 +11,8 @@ from evalpyramid._records.describe import shorten
 from evalpyramid._records.evidence import Failure, Who
 from evalpyramid._running.outages import is_outage
 
+FROM_A_TOOL = " (from a tool, and the agent did not handle it)"
+
 
 def blame(error: BaseException, acting: Who) -> Failure:
     """`acting` is whose code was running. Only a provider's errors may ever be retried."""
@@ -21,7 +23,7 @@ def blame(error: BaseException, acting: Who) -> Failure:
     message = str(error) if isinstance(error, Error) else describe_error(error)
     who = acting
     if any(_from_tool(cause) for cause in _causes(error)):
-        message += " (from a tool, and the agent did not handle it)"
+        message += FROM_A_TOOL
     elif acting != "environment" and is_outage(list(_causes(error))):
         who = "provider"
     if "can only be used in that same thread" in message:

@@ -2,19 +2,23 @@
 
 import asyncio
 import json
+import re
 import threading
 from dataclasses import replace
 
 from evalpyramid._environment.faults import ModelFault
 from evalpyramid._environment.log import ToolLog
 from evalpyramid._errors import TrialError
+from evalpyramid._introspection.functions import is_users
 from evalpyramid._models.recording.recorder import Recorder, unwatched
 from evalpyramid._records.account import Account
 from evalpyramid._records.evidence import Evidence, Failure, ModelCall, Recording, Spender
 from evalpyramid._records.values import Json, encode_or_missing
+from evalpyramid._running.blame import FROM_A_TOOL
 from evalpyramid._running.job import History, Job, Speaker, Utterance
 from evalpyramid._running.lanes import Lane, LoopLane
 from evalpyramid._running.live import current_trial
+from evalpyramid._running.outages import ended_in_outage
 from evalpyramid._running.ownership import may_serve_others
 
 _USER: Spender = "simulated user"
@@ -93,12 +97,24 @@ class TrialRecorder(Recorder):
 
     def blame(self, failure: Failure | None) -> Failure | None:
         """A planted fault is no outage, so it is never retried."""
+        if failure and self._comes_of_outage(failure):
+            failure = replace(failure, who="provider")
         calls = self.recording.agent_calls if self.recording else []
         planted = next((call.fault for call in reversed(calls) if call.error), None)
         if failure and failure.who == "provider" and planted:
             message = f"{failure.message} (from a fault, and the agent did not handle it)"
             return replace(failure, who="agent", message=message)
         return failure
+
+    def _comes_of_outage(self, failure: Failure) -> bool:
+        """For what does not show that itself: a library's plain error, or a program's exit code."""
+        last = next((one for one in reversed(self.exchanges) if one.is_agents), None)
+        if last is None or (failure.who, failure.kind) != ("agent", "crash"):
+            return False
+        raised_in = re.findall(r'(?m)^  File "(.+)", line', failure.traceback)[-1:]
+        if any(map(is_users, raised_in)) or FROM_A_TOOL in failure.message:
+            return False
+        return ended_in_outage(last.call, last.reply and last.reply.complaint)
 
     def add_to(self, evidence: Evidence) -> None:
         """Once the account is closed."""

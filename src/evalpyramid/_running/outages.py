@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator
 
 from evalpyramid._introspection.functions import is_users
+from evalpyramid._records.evidence import ModelCall
 from evalpyramid._records.loose import count, mapping
 from evalpyramid._records.values import Json
 
@@ -41,6 +42,15 @@ def is_outage(causes: list[BaseException]) -> bool:
     if False in told:  # whatever status a wrapper has made up for it
         return False
     return True in told or any(map(_looks_like_outage, causes))
+
+
+def ended_in_outage(call: ModelCall, complaint: Json) -> bool:
+    """`complaint` is the error that its server sent in a response that began well."""
+    if call.status and call.status >= 300:
+        return call.status in _STATUSES
+    if complaint:
+        return _is_temporary(complaint)
+    return bool(call.error) and call.broke != "unfinished" and bool(call.broke or call.status)
 
 
 def _with_wrapped(error: BaseException | None) -> Iterator[BaseException]:

@@ -13,9 +13,9 @@ from evalpyramid._traces.usage import read_usage
 Message = dict[str, Json]
 
 _ROLES: dict[str, Kind] = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "agent", "chatbot"), "assistant"),
+    **dict.fromkeys(("system", "developer", "system_input"), "system"),
+    **dict.fromkeys(("user", "human", "user_input"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "agent", "chatbot", "model_output"), "assistant"),
     **dict.fromkeys(("tool", "function"), "result"),
 }
 

@@ -105,7 +105,13 @@ def is_item(value: Part) -> bool:
     """Whether this is a part that stands alone in a list of messages, as in Responses."""
     kind = str(value.get("type"))
     is_named = kind in ("reasoning", "program", "mcp_approval_request") or kind in _UNSPOKEN
+    is_named = is_named or _is_step_result(value) or (kind == "thought" and "signature" in value)
     return is_named or kind.endswith(("_call", "_call_output", "program_output", "search_output"))
+
+
+def _is_step_result(part: Part) -> bool:
+    """As Gemini's Interactions API has one."""
+    return str(part.get("type")).endswith("_result") and "call_id" in part
 
 
 def is_block(value: Json) -> bool:
@@ -143,11 +149,11 @@ def _read_known(part: Part, speaker: Kind) -> Iterable[Entry] | None:
     if kind in _REQUESTS or kind.endswith("tool_use") or "toolCallType" in part:
         # Inspect's record of a tool that the provider ran has the result too.
         return [request(part), result(part)] if "result" in part else [request(part)]
-    if kind.endswith(_RESULT_ENDINGS):
+    if kind.endswith(_RESULT_ENDINGS) or _is_step_result(part):
         return [result(part)]
     if kind.endswith("_call") or kind == "program":
         return _hosted_call(part, kind)
-    if kind in ("thinking", "reasoning") or part.get("thought") is True:
+    if kind in ("thinking", "reasoning", "thought") or part.get("thought") is True:
         return _thought(part)
     if "reasoningContent" in part:
         return _thought(mapping(mapping(part["reasoningContent"]).get("reasoningText")))

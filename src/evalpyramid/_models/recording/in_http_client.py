@@ -131,11 +131,13 @@ def answered(exchange: Exchange) -> Iterator[bytes]:
     answer = exchange.answer
     assert answer is not None
     if answer.status:
-        # More than it has, if it is to break off.
-        length = str(len(answer.body) + bool(answer.broke))
-        headers = [("Content-Type", answer.content_type), ("Content-Length", length)]
+        # botocore takes a stream that is shorter than its length as whole, but not a missing chunk.
+        length = "Content-Length", str(len(answer.body))
+        framing = ("Transfer-Encoding", "chunked") if answer.broke else length
+        headers = [("Content-Type", answer.content_type), framing]
         yield _head(answer.status, http.client.responses.get(answer.status, ""), headers)
-        yield from filter(None, [answer.body])
+        if answer.body:
+            yield _as_chunk(answer.body) if answer.broke else answer.body
     exchange.break_off({"time-out": TimeoutError("timed out")})
 
 
@@ -159,10 +161,14 @@ def passed_on(
         chunks = exchange.watch(chunks)
     yield _head(response.status, response.reason, response.getheaders(), response.version)
     if response.chunked:
-        yield from (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks)
+        yield from map(_as_chunk, chunks)
         yield _LAST_CHUNK
     else:
         yield from chunks
+
+
+def _as_chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
 
 
 def _chunks(response: http.client.HTTPResponse) -> Iterator[bytes]:

@@ -20,7 +20,9 @@ _REASONS: dict[Api, tuple[str, str, str]] = {
     "messages": ("stop_reason", "max_tokens", "refusal"),
     "gemini": ("finishReason", "MAX_TOKENS", "SAFETY"),
     "converse": ("stopReason", "max_tokens", "content_filtered"),
-    "ollama": ("done_reason", "length", "stop"),  # which has no way to mark a refusal
+    # These have no way to mark a refusal.
+    "ollama": ("done_reason", "length", "stop"),
+    "interactions": ("status", "incomplete", "completed"),
 }
 # The error's type at OpenAI, Anthropic, Google and Bedrock.
 _ERRORS = {
@@ -120,6 +122,8 @@ def _say(api: Api, holder: Body, text: str) -> None:
         holder |= {"output": [item | message | {"content": [part]}], "incomplete_details": None}
     elif api == "messages":
         holder["content"] = [{"type": "text"} | block for block in blocks]
+    elif api == "interactions":
+        holder["steps"] = [{"type": "model_output", "content": [{"type": "text", "text": text}]}]
     elif api == "gemini":
         holder["content"] = {"role": "model"} | ({"parts": blocks} if blocks else {})
     elif api == "converse":

@@ -310,6 +310,49 @@ def _ollama(events: list[Body], joined: Joined) -> None:
     joined.has_ended = joined.whole.get("done") is True
 
 
+def _interactions(events: list[Body], joined: Joined) -> None:
+    steps: list[Body] = []
+    latest: dict[Json, Body] = {}
+    for event in events:
+        kind, delta = event.get("event_type"), mapping(event.get("delta"))
+        if kind in ("interaction.created", "interaction.completed"):
+            joined.whole |= {k: v for k, v in event["interaction"].items() if v is not None}
+            joined.has_ended = kind == "interaction.completed"
+        elif kind == "step.start":
+            steps.append(event["step"])
+            latest[event.get("index")] = steps[-1]
+        elif kind == "step.delta" and event.get("index") in latest:
+            joined.names.add(delta.get("name") or "")
+            _add_to_step(latest[event.get("index")], delta)
+        elif kind not in ("step.stop", "interaction.status_update"):
+            joined.strays.append(event)
+    for step in steps:
+        if given := step.pop("partial_json", None):
+            step["arguments"] = _parsed(given)
+    if steps:
+        joined.strays += [one for one in mappings(joined.whole.get("steps")) if _is_new(one, steps)]
+        joined.whole["steps"] = steps
+
+
+def _is_new(step: Body, steps: list[Body]) -> bool:
+    """The last event may list the steps again."""
+    return all(step.get("name") != one.get("name") for one in steps)
+
+
+def _add_to_step(step: Body, delta: Body) -> None:
+    kind = delta.get("type")
+    if kind == "arguments_delta":
+        _grow(step, {"partial_json": delta.get("arguments")})
+    elif kind == "thought_summary":
+        _grow(step, {"summary": mappings([delta.get("content")])})
+    elif kind in ("thought_signature", step.get("type")):
+        _grow(step, delta | {"type": None})
+    elif kind == "text" and (items(step.get("content")) or [{}])[-1].get("type") == "text":
+        _grow(step["content"][-1], delta)
+    elif not str(kind).endswith("annotation_delta"):
+        _grow(step, {"content": [delta]})
+
+
 JOINERS: dict[Api, Callable[[list[Body], Joined], None]] = {
     "chat": _chat,
     "completions": _chat,
@@ -318,4 +361,5 @@ JOINERS: dict[Api, Callable[[list[Body], Joined], None]] = {
     "converse": _converse,
     "gemini": _gemini,
     "ollama": _ollama,
+    "interactions": _interactions,
 }

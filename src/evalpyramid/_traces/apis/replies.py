@@ -21,12 +21,20 @@ Finish = Literal["complete", "token limit", "refusal", "interrupted"]
 # In every API's words. Any other reason is no normal end.
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "tool_calls", "function_call", "completed", "eos"), "complete"),
-    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "complete"),
+    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use", "requires_action"), "complete"),
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "token limit"),
     **dict.fromkeys(("model_context_window_exceeded", "model_length"), "token limit"),
     **dict.fromkeys(("refusal", "content_filter", "content_filtered", "safety"), "refusal"),
     **dict.fromkeys(("guardrail_intervened", "recitation", "blocklist", "spii"), "refusal"),
     **dict.fromkeys(("prohibited_content", "image_safety", "model_armor"), "refusal"),
+}
+# The Interactions API's counts, by the names that Gemini's other API has for them.
+_TOTALS = {
+    "total_input_tokens": "promptTokenCount",
+    "total_output_tokens": "candidatesTokenCount",
+    "total_thought_tokens": "thoughtsTokenCount",
+    "total_cached_tokens": "cachedContentTokenCount",
+    "total_tool_use_tokens": "toolUsePromptTokenCount",
 }
 _SIGNS_OF_A_CALL = re.compile(
     rb'"(?:(?:tool_?[cC]alls?|function_?[cC]all|toolUse|executableCode|call_id|arguments|bytes)"'
@@ -45,6 +53,7 @@ class Reply:
     usage: Usage | None = None
     finish: Finish | None = None
     error: str | None = None
+    complaint: Body | None = None  # the server's own error, where no status tells of it
     is_whole: bool = False
     unread: str | None = None  # why it may ask for tools that are not among the entries
     # Clients join a streamed name's pieces in different ways, and so might run one of these.
@@ -73,14 +82,26 @@ def _complaint(body: bytes) -> str:
     return (message or " ".join(body[:2000].decode(errors="replace").split()))[:500]
 
 
-def _error(value: Body) -> str | None:
+def _error_in(value: Body) -> Body | None:
     error = value.get("error") or (value if value.get("type") == "error" else None)
-    return str(first(mapping(error), "message", "type", "code") or error) if error else None
+    if value.get("status") == "failed":
+        error = error or next(iter(items(value.get("errors"))), None)
+    return (mapping(error) or {"message": error}) if error else None
+
+
+def _error(value: Body) -> str | None:
+    error = _error_in(value)
+    return str(first(error, "message", "type", "code") or error) if error else None
+
+
+def _note_error(reply: Reply, holders: list[Body]) -> None:
+    if not reply.error and (holder := next(filter(_error_in, holders), None)):
+        reply.error, reply.complaint = _error(holder), _error_in(holder)
 
 
 def _read(reply: Reply, route: Route, found: Unframed) -> None:
     events = mappings(found.values)
-    reply.error = next(filter(None, map(_error, events)), None)
+    _note_error(reply, events)
     if route.api not in JOINERS:
         _read_other(reply, route, found)
         return
@@ -100,8 +121,7 @@ def _read(reply: Reply, route: Route, found: Unframed) -> None:
     reply.other_names = frozenset(joined.names - {"", *(one.name for one in reply.entries)})
     reply.finish = _finish(route.api, joined.whole, said)
     reply.usage = _usage(route, joined.whole)
-    for holder in (joined.whole, *mappings(joined.whole.get("choices"))):
-        reply.error = reply.error or _error(holder)
+    _note_error(reply, [joined.whole, *mappings(first(joined.whole, "choices", "steps"))])
     has_only_begun = bool(joined.whole) and not reply.is_whole
     may_be_empty = has_only_begun or bool(reply.error) or reply.finish == "refusal"
     reply.unread = _unread(found, joined, said, reply.entries, may_be_empty)
@@ -116,7 +136,7 @@ def _read(reply: Reply, route: Route, found: Unframed) -> None:
 def _is_event(api: Api, value: Body) -> bool:
     """Whether a body of one object is a stream's first event, and not a plain answer."""
     is_chunk = any("delta" in choice for choice in mappings(value.get("choices")))
-    return is_chunk or api in ("ollama", "gemini")
+    return is_chunk or "event_type" in value or api in ("ollama", "gemini")
 
 
 def _read_other(reply: Reply, route: Route, found: Unframed) -> None:
@@ -144,11 +164,23 @@ def choices(api: Api, whole: Body) -> list[Body]:
         return mappings([said if "response" in whole else None, whole.get("message")])[-1:]
     if api == "converse":
         return mappings([mapping(whole.get("output")).get("message")])
+    if api == "interactions":
+        inner = [part for step in mappings(whole.get("steps")) for part in _step_parts(step)]
+        return [{"content": inner}] if "steps" in whole or "status" in whole else []
     blocks = whole.get("output" if api == "responses" else "content")
     if not isinstance(blocks, list):
         return []
     spread = (_message_parts(block) if api == "responses" else [block] for block in blocks)
     return [{"content": [part for inner in spread for part in inner]}]
+
+
+def _step_parts(step: Body) -> list[Json]:
+    kind = str(step.get("type"))
+    if kind == "model_output":
+        return items(step.get("content"))
+    if kind.endswith("_call") and kind != "function_call":  # its result is a step of its own
+        return [step | {"call_id": step.get("id")}]
+    return [] if kind.endswith("_input") else [step]
 
 
 def _message_parts(item: Body) -> list[Json]:
@@ -167,6 +199,8 @@ def _finish(api: Api, whole: Body, said: list[Body]) -> Finish | None:
     reason = reason or whole.get("done_reason") or ("stop" if whole.get("done") else None)
     if api == "responses" and whole.get("status") != "in_progress":
         reason = mapping(whole.get("incomplete_details")).get("reason") or whole.get("status")
+    if api == "interactions" and whole.get("status") != "in_progress":
+        reason = "length" if whole.get("status") == "incomplete" else whole.get("status")
     if not reason:
         return None
     refusals = [said[0], *mappings(said[0].get("content"))] if said else []
@@ -177,6 +211,8 @@ def _finish(api: Api, whole: Body, said: list[Body]) -> Finish | None:
 
 def _usage(route: Route, whole: Body) -> Usage:
     counts = first(whole, "usage", "usageMetadata") or whole  # Ollama's are not set apart
+    if route.api == "interactions":
+        counts = {_TOTALS.get(key, key): value for key, value in counts.items()}
     if route.api == "embeddings":
         each = [mapping(one.get("embeddings")) for one in mappings(whole.get("predictions"))]
         vertex = sum(count(mapping(one.get("statistics")).get("token_count")) or 0 for one in each)

@@ -10,13 +10,13 @@ from evalpyramid._records.evidence import ToolSpec
 from evalpyramid._records.loose import first, items, mapping, mappings, name
 from evalpyramid._records.values import Json
 from evalpyramid._traces.entries import Entry
-from evalpyramid._traces.messages import read_request, read_tools
+from evalpyramid._traces.messages import is_message, read_request, read_tools
 
 # "aside" is asked of a provider, and is no model call: a count of tokens, a ranking, a picture.
 # "other" is a model call that we cannot read.
 Api = Literal[
     "chat", "completions", "responses", "messages", "gemini", "converse", "ollama",
-    "embeddings", "aside", "other",
+    "interactions", "embeddings", "aside", "other",
 ]  # fmt: skip
 Body = dict[str, Json]
 
@@ -91,6 +91,7 @@ _PATHS: list[tuple[str, Api, Callable[[Body], bool]]] = [
     ("/v1/complete", "other", _has("model", "prompt")),
     ("/threads(?:/[^/]+)?/runs", "other", _has("assistant_id")),
     ("/runs/[^/]+/submit_tool_outputs", "other", _has("tool_outputs")),
+    ("/interactions", "interactions", lambda b: _has("model", "input")(b) and not _runs_later(b)),
     ("/interactions", "other", _has("model|agent", "input")),
 ]
 _ENDINGS = re.compile(
@@ -135,7 +136,7 @@ def route_of(target: str, body: Json) -> Route | None:
 
 def conversation_key(api: str, body: Json) -> str | None:
     """The key of the list of messages, if the request has one."""
-    key = {"gemini": "contents", "responses": "input"}.get(api, "messages")
+    key = {"gemini": "contents", "responses": "input", "interactions": "input"}.get(api, "messages")
     return key if api != "embeddings" and isinstance(mapping(body).get(key), list) else None
 
 
@@ -148,6 +149,8 @@ def messages_of(api: str, body: Json) -> list[Entry]:
         is_one = not isinstance(given, list) or all(type(token) is int for token in given)
         asked = [_as_message(one) for one in ([given] if is_one else given)]
         body = {"system": body.get("system"), "messages": asked}
+    elif api == "interactions" and not any(map(is_message, items(body.get("input")))):
+        body = body | {"input": [{"role": "user", "content": body.get("input")}]}
     return read_request(body, verbatim=True)
 
 

@@ -130,6 +130,20 @@ def _ollama(whole: Body, _: Route) -> Iterator[Json]:
     yield _without(whole, *said) | {key: empty[key] for key in empty if key in whole}
 
 
+def _interactions(whole: Body, _: Route) -> Iterator[Json]:
+    begun = _without(whole, "steps", "usage") | {"status": "in_progress"}
+    yield {"event_type": "interaction.created", "interaction": begun}
+    for index, step in enumerate(mappings(whole.get("steps"))):
+        empty, deltas = _without(step, "content"), items(step.get("content"))
+        if step.get("type") == "function_call":
+            empty["arguments"] = {}
+            deltas = [{"type": "arguments_delta", "arguments": _as_text(step.get("arguments"))}]
+        yield {"event_type": "step.start", "index": index, "step": empty}
+        yield from ({"event_type": "step.delta", "index": index, "delta": d} for d in deltas)
+        yield {"event_type": "step.stop", "index": index}
+    yield {"event_type": "interaction.completed", "interaction": _without(whole, "steps")}
+
+
 _SPLITTERS: dict[Api, Callable[[Body, Route], Iterator[Json]]] = {
     "chat": _chat,
     "completions": _chat,
@@ -137,6 +151,7 @@ _SPLITTERS: dict[Api, Callable[[Body, Route], Iterator[Json]]] = {
     "messages": _messages,
     "converse": _converse,
     "ollama": _ollama,
+    "interactions": _interactions,
 }
 
 
