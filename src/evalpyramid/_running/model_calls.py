@@ -112,6 +112,8 @@ class TrialRecorder(Recorder):
         if last is None or (failure.who, failure.kind) != ("agent", "crash"):
             return False
         raised_in = re.findall(r'(?m)^  File "(.+)", line', failure.traceback)[-1:]
+        if not (raised_in or last.is_relayed):  # an adapter made the call, and has said who erred
+            return False
         if any(map(is_users, raised_in)) or FROM_A_TOOL in failure.message:
             return False
         return ended_in_outage(last.call, last.reply and last.reply.complaint)

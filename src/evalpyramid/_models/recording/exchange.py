@@ -56,11 +56,11 @@ def begin(url: str, sent: bytes | None, *, is_metered: bool = False) -> "Exchang
 def begin_relayed(recorder: Recorder, url: str, sent: bytes) -> "Exchange | None":
     if (read := _read_request(url, sent)) is None:
         return None
-    return (
+    if recorder.has_ended:
         recorder.refuse()
-        if recorder.has_ended
-        else Exchange(recorder, "agent", url, *read).decide()
-    )
+    exchange = Exchange(recorder, "agent", url, *read)
+    exchange.is_relayed = True
+    return exchange.decide()
 
 
 def _read_request(url: str, sent: bytes | None) -> tuple[apis.Route, Json] | None:
@@ -100,7 +100,7 @@ class Exchange:
         self.call = ModelCall(route.api, route.name, None, spender, route.model)
         self.call.host = "" if is_loopback(host) else host
         self.is_agents = spender == "agent" and route.api != "aside"
-        self.is_a_step = False
+        self.is_a_step = self.is_relayed = False
         self.answer: Answer | None = None
         self.alters = False
         self.reply: apis.Reply | None = None
