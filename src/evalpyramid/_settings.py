@@ -90,6 +90,9 @@ class Settings:
     trials: int | None = _option(
         COUNT, None, "N: trials for each task that declares no number (default 1)"
     )
+    repeat: int | None = _option(
+        COUNT, None, "N: at least N trials for each task, even one that declares fewer"
+    )
     concurrency: int = _option(COUNT, 8, "N: trials that run at once (default 8)")
     timeout: float = _option(
         POSITIVE, 120.0, "SECONDS: time-out for each task that declares none (default 120)"

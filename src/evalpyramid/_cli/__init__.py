@@ -14,6 +14,7 @@ _COMMANDS = {
     "init": "init:command",
     "runs": "runs:list_runs",
     "show": "show:show",
+    "why": "why:command",
     "gate": "gate:gate",
     "report": "show:report",
     "compare": "gate:compare_runs",

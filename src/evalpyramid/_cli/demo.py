@@ -5,12 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from evalpyramid._cli.common import has_colour, new_page, open_store, print_page
+from evalpyramid._cli.common import new_page, open_store, print_page
 from evalpyramid._cli.init import copy_refund_example
+from evalpyramid._cli.show import print_summary
 from evalpyramid._errors import Error
 from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._records.describe import percent
-from evalpyramid._reports.terminal import render_summary
 from evalpyramid._reports.timeline import write_timeline
 from evalpyramid._store.store import Store
 
@@ -86,7 +86,7 @@ def _run(store: Store, folder: Path, agent: str) -> Summary:
     if run is None or run == earlier or done.returncode not in (0, 1):
         raise Error(f"The demo's pytest run failed:\n{done.stdout}{done.stderr}")
     summary = summarize(store, run)
-    sys.stdout.write(render_summary(store, summary, width=new_page().width, colour=has_colour()))
+    print_summary(store, summary)
     return summary
 
 

@@ -13,13 +13,16 @@ from cyclopts import Parameter
 from evalpyramid._cli.common import has_colour, new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error
 from evalpyramid._gate.lookup import find_trial
-from evalpyramid._gate.summary import summarize
+from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._records.changes import with_whole_states
 from evalpyramid._records.describe import counted
+from evalpyramid._reports.beside import write_beside
 from evalpyramid._reports.data import summary_json
 from evalpyramid._reports.terminal import render_summary
 from evalpyramid._reports.text import DECISION_STYLES
 from evalpyramid._reports.timeline import write_timeline
+from evalpyramid._store.store import Store
+from evalpyramid._why import leading_causes
 
 
 def show(
@@ -28,6 +31,7 @@ def show(
     *,
     task: str | None = None,
     trial: int | None = None,
+    beside: int | None = None,
     json: bool = False,
     markdown: bool = False,
     verbose: Annotated[bool, Parameter(name=["--verbose", "-v"])] = False,
@@ -38,6 +42,7 @@ def show(
         run: An id, a name or `latest`.
         task: Open a trial of this task: its id, or a part of it that no other task has.
         trial: The trial's number. By default, the first that did not pass.
+        beside: Set it side by side with this other trial of the task.
         json: Print JSON.
         markdown: Print the summary for a pull request.
         verbose: A row for every task, however many there are. Of a trial, all that its
@@ -45,8 +50,17 @@ def show(
     """
     if markdown and (json or task or trial is not None):
         raise Error("--markdown prints the whole run's summary. Use it without other options.")
+    if beside is not None and (json or markdown):
+        raise Error(
+            "--beside prints two columns for a terminal. Use it without --json or --markdown."
+        )
     with open_store() as store:
         record = store.runs.get(run)
+        if beside is not None:
+            page, both = new_page(), (find_trial(store, record, task, n) for n in (trial, beside))
+            write_beside(page, [(one, grade) for _, one, grade in both], is_whole=True)
+            print_page(page)
+            return 0
         if task is not None or trial is not None:
             found, stored, grade = find_trial(store, record, task, trial)
             if json:
@@ -65,10 +79,16 @@ def show(
 
             sys.stdout.write(render_markdown(summary))
         else:
-            width, colour = new_page().width, has_colour()
-            text = render_summary(store, summary, width=width, colour=colour, every_task=verbose)
-            sys.stdout.write(text)
+            print_summary(store, summary, every_task=verbose)
     return 0
+
+
+def print_summary(store: Store, summary: Summary, *, every_task: bool = False) -> None:
+    why, width = leading_causes(store, summary), new_page().width
+    text = render_summary(
+        store, summary, why, width=width, colour=has_colour(), every_task=every_task
+    )
+    sys.stdout.write(text)
 
 
 def report(

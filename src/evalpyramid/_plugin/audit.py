@@ -3,22 +3,20 @@ hands its test to the audit in place of a run."""
 
 import functools
 import json
-import sys
 from collections.abc import Generator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from evalpyramid import _plugin
 from evalpyramid._audit.auditor import Auditor
 from evalpyramid._audit.examiner import Examiner
 from evalpyramid._audit.launch import Request
 from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._grading.checklist import Checklist, ends_session
-from evalpyramid._plugin import LISTENER, Listener, compat, given_options
+from evalpyramid._plugin import Listener, compat
+from evalpyramid._plugin.relaunched import Start, main
 from evalpyramid._plugin.session import Session
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.runs import TaskRecord
@@ -31,9 +29,9 @@ class AuditSession(Session):
     """Lists the tasks as a re-grade does, so that no agent is run and no environment built."""
 
     def __init__(
-        self, config: pytest.Config, listener: Listener, options: Mapping[str, Any], start: "Start"
+        self, config: pytest.Config, listener: Listener, options: Mapping[str, Any], start: Start
     ) -> None:
-        request = start.request
+        request = Request(**start.request)
         own = {"regrade": request.run, "judge": request.judge, "budget": request.budget}
         options = {
             k: v for k, v in options.items() if k not in ("resume", "retry_errors", "profile")
@@ -119,39 +117,5 @@ class AuditSession(Session):
             self._answer.write_text(json.dumps(self._auditor.finish(_GONE), default=vars))
 
 
-class Start:
-    """Has pytest run plainly, with an audit's session where a run's would be."""
-
-    def __init__(self, request: Request, answer: Path) -> None:
-        self.request = request
-        self.answer = answer
-        self._options: dict[str, object] = {}
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(
-        self, early_config: pytest.Config
-    ) -> Generator[None, None, None]:
-        compat.measure_no_coverage(early_config)
-        yield
-        if not early_config.pluginmanager.is_registered(_plugin):
-            early_config.pluginmanager.import_plugin(_plugin.__name__)
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        self._options = given_options(config)
-        for name in self._options:  # with none given, the plugin starts no session of its own
-            setattr(config.option, f"eval_{name}", None)
-        compat.run_plainly(config)
-        return (yield)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_configure(self, config: pytest.Config) -> None:
-        listener = config.pluginmanager.get_plugin(LISTENER)
-        assert isinstance(listener, Listener)
-        listener.session = AuditSession(config, listener, self._options, self)
-
-
 if __name__ == "__main__":
-    start = Start(Request(**json.loads(sys.argv[1])), Path(sys.argv[2]))
-    del sys.argv[1:3]
-    sys.exit(pytest.main(plugins=[start]))
+    main(AuditSession)

@@ -113,12 +113,14 @@ class Ending:
             terminalreporter.write_sep("=", "evalpyramid")
         if self._summary:
             from evalpyramid._reports.terminal import render_summary
+            from evalpyramid._why import leading_causes
 
             writer = self._config.get_terminal_writer()
             terminalreporter.write(
                 render_summary(
                     self._run.open_store(),
                     self._summary,
+                    leading_causes(self._run.open_store(), self._summary),
                     width=writer.fullwidth,
                     colour=writer.hasmarkup,
                     every_task=self._config.get_verbosity() > 0,

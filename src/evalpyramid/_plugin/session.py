@@ -31,6 +31,8 @@ from evalpyramid._tasks.task import Task
 class Session(abc.ABC):
     """Finds the tasks among the items. What is done with each is for a run or an audit to say."""
 
+    _make_run: Callable[..., Run] = Run
+
     def __init__(
         self, config: pytest.Config, listener: Listener, options: Mapping[str, Any]
     ) -> None:
@@ -50,7 +52,9 @@ class Session(abc.ABC):
             debugs=bool(config.getoption("usepdb", False)),
         )
         try:
-            self.run = Run(invocation, self._progress, watch_reads(config), listener.run_id)
+            self.run = self._make_run(
+                invocation, self._progress, watch_reads(config), listener.run_id
+            )
         except Error as error:
             raise pytest.UsageError(str(error)) from None
         self.collection = Collection(config, self.run)

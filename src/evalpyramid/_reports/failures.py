@@ -10,15 +10,17 @@ from evalpyramid._gate.results import (
     tally_checks,
     tally_errors,
 )
+from evalpyramid._records.causes import Explanation
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.grades import CheckResult, Grade, Verdict
 from evalpyramid._records.runs import TrialRecord
 from evalpyramid._records.values import as_text, is_missing
-from evalpyramid._reports.text import Page, show_command
+from evalpyramid._reports.text import Page, describe_cause, show_command
 from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Tally
 
 _MOST_GROUPS = 12
+_MOST_CAUSES = 3
 _NOT_PASSED: tuple[Verdict, ...] = ("fail", "unknown")
 
 
@@ -32,8 +34,16 @@ class Failures:
     """Writes each group of failures with one of its trials."""
 
     def __init__(
-        self, page: Page, store: Store, run: str, names: Mapping[str, str], *, most_lines: int
+        self,
+        page: Page,
+        store: Store,
+        run: str,
+        names: Mapping[str, str],
+        *,
+        most_lines: int,
+        why: Explanation | None = None,
     ) -> None:
+        self._why = why
         self._page = page
         self._store = store
         self._run = run
@@ -51,6 +61,11 @@ class Failures:
         for error in errors:
             if error.kind:
                 self._error(error)
+        if self._why and self._why.causes:
+            self._page.gap()
+            self._page.line(
+                "Each cause, with an example: ", (f"evalpyramid why {self._run}", "dim")
+            )
 
     def _check(self, check: CheckFigures, verdict: Verdict) -> None:
         trial = self._store.trials.get(check.examples[verdict])
@@ -70,10 +85,19 @@ class Failures:
             f": {said} in {check.verdicts[verdict]:,} of {counted(check.total, 'trial')}{where}",
             (f" ({'' if check.mandatory else 'advisory, '}{check.grader}{reads})", "dim"),
         )
+        if self._why and verdict == "fail":
+            self._causes(self._why, check.title)
         labelled = result is not None and result.verdict != verdict
         self._example(
             trial, "A person gave this verdict." if labelled else (result.message if result else "")
         )
+
+    def _causes(self, why: Explanation, check: str) -> None:
+        read = sum(group.checks[check] for group in (*why.causes, *why.unexplained))
+        of = f" of {read:,} read" if why.read < why.failing else ""
+        for cause in sorted(why.causes, key=lambda one: -one.checks[check])[:_MOST_CAUSES]:
+            if count := cause.checks[check]:
+                self._page.line((f"    cause, in {count:,}{of}: ", "dim"), *describe_cause(cause))
 
     def _error(self, error: ErrorFigures) -> None:
         trial = self._store.trials.get(error.example)

@@ -12,6 +12,7 @@ from evalpyramid._gate.results import (
     divergent,
 )
 from evalpyramid._gate.summary import Summary
+from evalpyramid._records.causes import Explanation
 from evalpyramid._records.describe import counted, dollars, duration, percent, shorten
 from evalpyramid._records.runs import Spend
 from evalpyramid._reports.comparison import write_comparison
@@ -34,14 +35,21 @@ _MARKS = {"passed": "✓", "failed": "✗", "errored": "!", "pending": "·"}
 
 
 def render_summary(
-    store: Store, summary: Summary, *, width: int, colour: bool, every_task: bool = False
+    store: Store,
+    summary: Summary,
+    why: Explanation | None,
+    *,
+    width: int,
+    colour: bool,
+    every_task: bool = False,
 ) -> str:
     results, page = summary.results, Page(width)
     names = task_names(task.record for task in results.tasks)
     _header(page, results)
     _tasks(page, results, names, every_task)
     _variants(page, results)
-    Failures(page, store, results.run.id, names, most_lines=8).write(results.checks, results.errors)
+    failures = Failures(page, store, results.run.id, names, most_lines=8, why=why)
+    failures.write(results.checks, results.errors)
     if results.tasks:
         _figures(page, summary)
     if summary.comparison:

@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from evalpyramid._gate.decision import Gate
 from evalpyramid._gate.results import TaskFigures
-from evalpyramid._records.describe import percent, printable, without_ci_commands
+from evalpyramid._records.causes import Cause
+from evalpyramid._records.describe import percent, printable, shorten, without_ci_commands
 from evalpyramid._records.runs import RunRecord, TaskRecord
 from evalpyramid._statistics.intervals import Interval
 from evalpyramid._store.runs import is_demo
@@ -130,6 +131,15 @@ def task_remarks(task: TaskFigures, required: float | None, *others: str) -> lis
         "replayed" if task.replayed.requests else "reused" if task.reused.trials else "",
     ]
     return [remark for remark in remarks if remark]
+
+
+def describe_cause(cause: Cause) -> list[Piece]:
+    return [
+        shorten(cause.summary, 300),
+        (f" ({cause.detail})" if cause.detail else "", "dim"),
+        (" [new]" if cause.in_baseline == 0 else "", "bold red"),
+        (" [may be chance]" if cause.is_tentative else "", "yellow"),
+    ]
 
 
 def show_command(run: str, task: str, number: int) -> str:

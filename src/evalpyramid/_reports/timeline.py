@@ -1,7 +1,7 @@
 """One trial in order of time: what was observed, beside what the agent said."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress, count, repeat
 from operator import is_not
@@ -68,18 +68,13 @@ class _ModelCalls:
         if self._prompts:
             counts: Counter[str] = Counter()
             for message in recorded.messages_of(evidence, call) or ():
-                text = _said(message["content"], message.get("tool_calls", ()))
+                text = recorded.in_words(message["content"], message.get("tool_calls", ()))
                 counts[text] += 1
                 if counts[text] > self._shown[text]:
                     yield Event("step", f"told: {message['role']}", text, call.at, is_whole=True)
             self._shown |= counts
-        if is_missing(call.response):
-            said = as_text(call.response)
-        else:
-            reply = recorded.reply_of(evidence, call)
-            asked = (recorded.asked_for(one) for one in reply.entries if one.kind == "request")
-            said = _said(reply.text, asked)
-            self._shown[said] += 1
+        said = recorded.said_in(evidence, call)
+        self._shown[said] += 1
         tokens = total_tokens([evidence.usage[index] for index in call.usage])
         remarks = [
             call.model,
@@ -92,11 +87,6 @@ class _ModelCalls:
         event.went_wrong, event.result = bool(call.error), f"({call.error})" if call.error else ""
         event.remark = ", ".join(str(remark) for remark in remarks if remark)
         yield event
-
-
-def _said(text: str, calls: Iterable[Json]) -> str:
-    asked = (f"{c['name']}({describe_arguments(c['arguments'], _MOST_CHARACTERS)})" for c in calls)
-    return "\n".join(filter(None, (text, *(f"asks for {call}" for call in asked))))
 
 
 def _turns(evidence: Evidence, models: _ModelCalls) -> Iterator[Event]:

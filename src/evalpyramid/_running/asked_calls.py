@@ -23,7 +23,7 @@ from evalpyramid._traces.entries import Entry, pair
 from evalpyramid._traces.messages import read_message
 
 # Most APIs have no flag for a tool's error, so this is how agents and frameworks tell of one.
-_TELLS_OF_ERROR = re.compile(
+TELLS_OF_ERROR = re.compile(
     r"\A\W*(\w*Error|error|ERROR|\w*Exception|Traceback|Failed to|An error occurred)\b"
     r"|(Please fix your mistakes|Fix the errors and try again)\.\s*\Z"
 )
@@ -171,7 +171,7 @@ def _error(result: Entry) -> str | None:
     if error := content.get("error"):
         return as_text(encode_or_missing(error))
     text = first(content, "result", "output") if content else result.content  # Gemini wraps it
-    return text if isinstance(text, str) and _TELLS_OF_ERROR.search(text) else None
+    return text if isinstance(text, str) and TELLS_OF_ERROR.search(text) else None
 
 
 def _is_frameworks(tool: str) -> bool:

@@ -55,6 +55,7 @@ class Store:
         self.verdicts = Documents(database, "verdict")
         self.calibrations = Documents(database, "calibration")
         self.audits = Documents(database, "audit")
+        self.forks = Documents(database, "forks")  # by trial; they are in no run
         self.project_files = Documents(database, "project files")
         self.first_files = Documents(database, "first files")  # before a resume or a re-grade
         self.inputs = Documents(database, "inputs")  # what each run's trials imported and read

@@ -194,6 +194,11 @@ class Trials:
             raise Error(f"The store has no trial with the id {id}.")
         return self._trial(rows[0])
 
+    def evidence(self, id: int) -> Evidence:
+        """Quicker than `get`, for a trial whose grade is known."""
+        query = "SELECT body, tools FROM trials JOIN evidence ON trial = id WHERE id = ?"
+        return self._evidence(*self._database.read(query, (id,))[0])
+
     def of_task(self, run: str, task: str, *, superseded: bool = False) -> Iterator[TrialRecord]:
         """In order of number, a few at a time. `superseded` adds attempts that no longer count."""
         key, last = self._runs.task_key(run, task), (0, 0)

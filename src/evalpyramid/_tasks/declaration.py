@@ -181,7 +181,7 @@ class Declaration:
         task.label = "-".join(filter(None, (label, variant)))
         task.isolate, task.env_fixtures = self.isolate, self.env_fixtures
         task.in_family = task.label != label
-        task.open_count = not (options.trials or settings.trials)
+        task.open_count = not (options.trials or settings.trials or settings.repeat)
         return task
 
     @cached_property

@@ -54,7 +54,7 @@ class TaskOptions:
     def record(self, settings: Settings, id: str = "") -> TaskRecord:
         return TaskRecord(
             id,
-            self.trials or settings.trials or 1,
+            max(self.trials or settings.trials or 1, settings.repeat or 1),
             severity=self.severity,
             scope=self.scope,
             tags=list(self.tags),

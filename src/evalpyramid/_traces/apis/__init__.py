@@ -4,7 +4,13 @@ Nothing here does I/O. Messages and tools are read by the importers' reader of d
 """
 
 from evalpyramid._traces.apis.faults import error_reply, with_fault
-from evalpyramid._traces.apis.replies import Reply, may_call_a_tool, read_reply, write_reply
+from evalpyramid._traces.apis.replies import (
+    Reply,
+    may_be_cut_short,
+    may_call_a_tool,
+    read_reply,
+    write_reply,
+)
 from evalpyramid._traces.apis.routes import (
     Route,
     conversation_key,
@@ -19,6 +25,7 @@ __all__ = [
     "Route",
     "conversation_key",
     "error_reply",
+    "may_be_cut_short",
     "may_be_model",
     "may_call_a_tool",
     "messages_of",

@@ -36,6 +36,8 @@ _TOTALS = {
     "total_cached_tokens": "cachedContentTokenCount",
     "total_tool_use_tokens": "toolUsePromptTokenCount",
 }
+_CUTS = "|".join(word for word, finish in _FINISHES.items() if finish != "complete")
+_SIGNS_OF_A_CUT = re.compile(rf'"(?:(?:{_CUTS})"(?!\s*:\s*null)|blockreason)')
 _SIGNS_OF_A_CALL = re.compile(
     rb'"(?:(?:tool_?[cC]alls?|function_?[cC]all|toolUse|executableCode|call_id|arguments|bytes)"'
     rb'(?!\s*:\s*(?:null|\[\s*[]\d]))|type"\s*:\s*"\w*(?:_call|tool_use|_request|program|json_delta)")'
@@ -63,6 +65,11 @@ class Reply:
 def may_call_a_tool(data: bytes) -> bool:
     """A sign can lie across two pieces of a stream, so give each with the 64 bytes before it."""
     return _SIGNS_OF_A_CALL.search(data) is not None
+
+
+def may_be_cut_short(text: str) -> bool:
+    """Whether a response could have met the token limit or be a refusal, without reading it."""
+    return _SIGNS_OF_A_CUT.search(text.lower()) is not None
 
 
 def read_reply(route: Route, status: int, content_type: str, body: bytes) -> Reply:

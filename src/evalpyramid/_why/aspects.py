@@ -1,0 +1,220 @@
+"""A trial as a table of aspects, each with a value that can be compared with other trials'."""
+
+import re
+from collections.abc import Hashable
+from typing import Literal, TypeAlias
+
+from evalpyramid._records.evidence import Call, Evidence
+from evalpyramid._records.grades import Grade
+from evalpyramid._records.loose import unpacked
+from evalpyramid._records.values import TAG, Json, is_missing, plain
+from evalpyramid._running.asked_calls import TELLS_OF_ERROR
+
+Kind: TypeAlias = Literal[
+    "broke", "finish", "acted", "called", "order", "type", "source", "argument", "error", "result",
+    "calls", "ended", "state", "reply", "field", "numbers", "word",
+]  # fmt: skip
+Aspect: TypeAlias = tuple[Kind, str, str]  # with its tool and its path, where it has them
+Leaves: TypeAlias = list[tuple[str, Hashable]]
+
+BROKE: Aspect = ("broke", "", "")
+UNKNOWN: Hashable = object()  # it was not seen, or does not apply
+_ACTED: Aspect = ("acted", "", "")
+_REPLY: Aspect = ("reply", "", "")
+_STATE: Aspect = ("state", "", "")
+_MOST_LEAVES = 60
+_MOST_CALLS = 200  # whose arguments and results are read
+_MOST_ORDERED = 20  # tools
+_MOST_TEXT = 2_000
+_SCALES = (100, 0.01, 1000, 0.001, 10, 0.1)
+_HAS_DIGIT = re.compile(r"\d").search
+_EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Timeout)\b|[\w.]+(?=:)")
+_FRAME = re.compile(r'^ *File ".*", line \d+', re.MULTILINE)
+_NUMBER = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?![\w-])")
+_WORD = re.compile(r"\b[^\W\d_]{2,}\b")
+_TYPES = {str: "text", int: "a number", float: "a number", bool: "true or false"}
+
+
+class Aspects:
+    """Of one trial. Reading them is most of what `why` costs."""
+
+    def __init__(self, evidence: Evidence, grade: Grade) -> None:
+        self.values: dict[Aspect, Hashable] = {BROKE: _breakage(evidence, grade)}
+        self.places: dict[str, list[int]] = {}  # by tool, those of its calls in the log
+        self.size = 0  # calls
+        self.words: frozenset[str] = frozenset()
+        parts = evidence.parts
+        if any(part.recording for part in parts):
+            self.values["finish", "", ""] = next(filter(None, map(_cut_short, parts)), None)
+        if all(part.has_tool_log for part in parts):
+            self._read_calls([call for part in parts for call in part.calls])
+        self.values["ended", "", ""] = parts[-1].ended or UNKNOWN
+        self._read_state(parts[-1].initial_state, parts[-1].state)
+        self._read_reply(parts[-1].reply)
+
+    def value(self, aspect: Aspect) -> Hashable:
+        """What is absent has a value too, wherever it would have been seen."""
+        values = self.values
+        if aspect in values:
+            return values[aspect]
+        kind, tool, path = aspect
+        if kind == "word":
+            return path in self.words if _REPLY in values else UNKNOWN
+        if kind in ("called", "calls"):
+            return 0 if _ACTED in values else UNKNOWN
+        if kind == "type":
+            return () if tool in self.places and ("type", tool, "") not in values else UNKNOWN
+        is_seen = (kind == "state" and _STATE in values) or (kind == "field" and _REPLY in values)
+        return () if is_seen else UNKNOWN
+
+    def _add(self, aspect: Aspect, value: Hashable) -> None:
+        """Such an aspect's value is a tuple of the distinct values that it took."""
+        known = self.values.get(aspect)
+        if known is None:
+            self.values[aspect] = (value,)
+        elif isinstance(known, tuple) and value not in known:
+            self.values[aspect] = tuple(sorted((*known, value), key=repr))
+
+    def _read_calls(self, calls: list[Call]) -> None:
+        values, places, fields = self.values, self.places, dict[Hashable, str]()
+        self.size, values[_ACTED] = len(calls), bool(calls)
+        for place, call in enumerate(calls):
+            tool = call.name
+            places.setdefault(tool, []).append(place)
+            result = unpacked(call.result) if place < _MOST_CALLS else None
+            if error := _error(call, result):
+                values["error", tool, ""] = error, "last"
+            else:
+                earlier = values.get(("error", tool, ""))
+                values["error", tool, ""] = isinstance(earlier, tuple) and (earlier[0], "earlier")
+            if place >= _MOST_CALLS:
+                continue
+            self._read_arguments(tool, call.arguments, fields)
+            for path, leaf in () if error else _leaves(result, "", []):
+                self._add(("result", tool, path), leaf)
+                if type(leaf) is not bool:
+                    fields.setdefault(leaf, path.rpartition(".")[2] or f"the result of {tool}")
+        tools = list(places)
+        for index, tool in enumerate(tools):
+            values["called", tool, ""], values["calls", tool, ""] = 1, len(places[tool])
+            for later in tools[index + 1 : _MOST_ORDERED]:
+                values[("order", tool, later) if tool < later else ("order", later, tool)] = tool
+
+    def _read_arguments(self, tool: str, arguments: Json, fields: dict[Hashable, str]) -> None:
+        if is_missing(arguments):
+            self.values["type", tool, ""] = UNKNOWN
+            return
+        for path, leaf in _leaves(arguments, "", []):
+            self._add(("type", tool, path), _TYPES.get(type(leaf), "nothing"))
+            self._add(("argument", tool, path), leaf)
+            self._add(("source", tool, path), _source(leaf, fields))
+
+    def _read_state(self, before: Json, after: Json) -> None:
+        if not is_missing(after):
+            self.values[_STATE] = ()
+            for path, leaf in _changes(None if is_missing(before) else before, after, "", []):
+                self._add(("state", "", path), leaf)
+
+    def _read_reply(self, reply: Json) -> None:
+        if is_missing(reply):
+            return
+        if not isinstance(reply, str):
+            self.values[_REPLY] = "empty" if reply is None else "data"
+            for path, leaf in _leaves(reply, "", []):
+                self._add(("field", "", path), leaf)
+            return
+        last, text = reply.rstrip()[-1:], reply[:_MOST_TEXT]
+        self.values[_REPLY] = "empty" if not last else "open" if last.isalnum() else "text"
+        numbers = {float(number.replace(",", "")) for number in _NUMBER.findall(text)}
+        self.values["numbers", "", ""] = tuple(sorted(numbers))
+        self.words = frozenset(_WORD.findall(text.lower()))
+
+    @property
+    def named(self) -> list[Aspect]:
+        """Those that it has a value of its own for."""
+        return [*self.values, *(("word", "", word) for word in self.words)]
+
+
+def _breakage(evidence: Evidence, grade: Grade) -> Hashable:
+    """What kept it from passing, whatever it did: who, how, with which exception, and where."""
+    if failure := evidence.failure:
+        name = _EXCEPTION.match(failure.message) if failure.kind == "crash" else None
+        where = "".join(_FRAME.findall(failure.traceback)[-1:])
+        return failure.who, failure.kind, name[0] if name else "", where
+    if tool := next(filter(None, (part.stopped_at for part in evidence.parts)), None):
+        return "agent", "forbidden", tool, ""
+    return (grade.erred, "unknown", "", "") if grade.erred else None
+
+
+def _cut_short(evidence: Evidence) -> str | None:
+    from evalpyramid._traces import apis, recorded
+
+    for call in evidence.model_calls:
+        if call.error:
+            return "error"
+        if isinstance(call.response, str) and apis.may_be_cut_short(call.response):
+            finish = recorded.reply_of(evidence, call).finish
+            if finish in ("token limit", "refusal"):
+                return finish
+    return None
+
+
+def _error(call: Call, result: Json) -> str | None:
+    """The exception's name, for one that was raised or only told of."""
+    told = call.error or (isinstance(result, dict) and result.get("error"))
+    if not told and not (isinstance(result, str) and TELLS_OF_ERROR.search(result[:_MOST_TEXT])):
+        return None
+    name = _EXCEPTION.match(call.error or "")
+    return name[0] if name and name[0].lower() != "error" else "an error"
+
+
+def _source(leaf: Hashable, fields: dict[Hashable, str]) -> tuple[str, float] | None:
+    """The field of an earlier result that a value is from, and the factor between them."""
+    if leaf in fields and type(leaf) is not bool:
+        return fields[leaf], 1
+    if fields and leaf and (type(leaf) is float or (type(leaf) is int and abs(leaf) < 1e15)):
+        for scale in _SCALES:
+            if field := fields.get(round(leaf / scale, 6)):
+                return field, scale
+    return None
+
+
+def _leaves(value: Json, path: str, found: Leaves) -> Leaves:
+    """Paths hold no index and no key that may be an id, so that trials share them."""
+    if type(value) is dict:
+        if TAG in value:
+            return found if is_missing(value) else _leaves(plain(value), path, found)
+        for key, item in value.items():
+            if len(found) >= _MOST_LEAVES:
+                break
+            _leaves(item, _inner(path, key), found)
+    elif type(value) is list:
+        for item in value[:_MOST_LEAVES]:
+            _leaves(item, f"{path}[]", found)
+    else:
+        found.append((path, value))
+    return found
+
+
+def _inner(path: str, key: str) -> str:
+    name = key if key.isalpha() or not _HAS_DIGIT(key[:-1] or key) else "*"
+    return f"{path}.{name}" if path else name
+
+
+def _changes(before: Json, after: Json, path: str, found: Leaves) -> Leaves:
+    if before == after:
+        return found
+    if type(after) is dict and TAG in after and not is_missing(after):
+        return _changes(plain(before), plain(after), path, found)
+    if type(before) is type(after) is dict and TAG not in after:
+        for key in {**before, **after}:
+            _changes(before.get(key), after.get(key), _inner(path, key), found)
+    elif type(before) is type(after) is list and len(before) == len(after):
+        for was, now in zip(before, after, strict=True):
+            _changes(was, now, f"{path}[]", found)
+    elif type(before) is type(after) is list:
+        found.append((f"the length of {path}", len(after)))
+        _leaves(after[len(before) :], path, found)
+    else:
+        _leaves(after, path, found)
+    return found

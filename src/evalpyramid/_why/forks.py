@@ -1,0 +1,206 @@
+"""Forking one stored trial: rounds of forks in pytest, within a budget, kept as they finish."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+
+from evalpyramid._engine.forks import Round
+from evalpyramid._engine.relaunch import relaunch
+from evalpyramid._errors import Error
+from evalpyramid._records.causes import Doom, Fork
+from evalpyramid._records.describe import counted, dollars, percent, shorten
+from evalpyramid._records.evidence import Evidence, ModelCall, total_cost
+from evalpyramid._records.runs import Count, RunRecord, TrialRecord
+from evalpyramid._records.values import fingerprint
+from evalpyramid._store.store import Store
+from evalpyramid._traces.recorded import said_in
+from evalpyramid._why.search import Search
+
+MAX_TRIALS = 60
+_USUAL = 5, 25  # trials' worth, as benchmarks/forks.py finds
+_REPLAYS = 3
+_PASSES_READ = 10
+_GO_ON = "The forks so far are kept, and the same command goes on from them."
+
+
+class Forker:
+    """Finds the model call that dooms a trial. `say` is told the cost, and then the progress."""
+
+    def __init__(
+        self,
+        store: Store,
+        run: RunRecord,
+        trial: TrialRecord,
+        project: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        _refuse_unforkable(run, trial)
+        self._store = store
+        self._run = run
+        self._trial = trial
+        self._project = project
+        self._say = say
+        self._calls = len(_model_calls(trial.evidence))
+        self._code = ""  # a fingerprint of the task and the project, as the last round found them
+        self._forks: list[Fork] = []
+
+    def search(self, max_trials: int | None, budget: float | None) -> Doom:
+        others = [
+            e
+            for e in self._store.tallies.entries(self._run.id, self._trial.task)
+            if e.number != self._trial.number
+        ]
+        passed = [entry.id for entry in others if entry.outcome == "passed"]
+        passes = map(self._store.trials.evidence, islice(passed, _PASSES_READ))
+        worth = max(self._calls, fmean([len(_model_calls(one)) for one in passes] or [0]))
+        most_calls = (max_trials or MAX_TRIALS) * worth
+        self._announce(worth, most_calls, budget)
+        replays = self._play([self._calls] * _REPLAYS)
+        if any(fork.passed for fork in replays):
+            return Doom("not the model", self._calls, replays)
+        graded = sum(entry.outcome != "pending" for entry in others)
+        search = Search(self._calls, worth, Count(len(passed), graded))
+        stopped = self._go_on(search, most_calls, budget)
+        beliefs = search.beliefs()
+        best = next(iter(beliefs))
+        step = next(answer for answer in beliefs if isinstance(answer, int))
+        finding = "undecided" if stopped else "step" if isinstance(best, int) else best
+        belief = beliefs[step if stopped else best]
+        return Doom(finding, self._calls, [*self._forks, *replays], step, belief, stopped)
+
+    @property
+    def _price(self) -> float | None:
+        """Of a live call: the trial's mean, or that of the dearest fork."""
+        usd = total_cost([one for part in self._trial.evidence.parts for one in part.usage])
+        costs = [(fork.usd, fork.live_calls) for fork in self._forks if fork.live_calls]
+        prices = [
+            None if cost is None else cost / calls for cost, calls in [(usd, self._calls), *costs]
+        ]
+        return None if None in prices else max(filter(None, prices), default=0.0)
+
+    def _announce(self, worth: float, most_calls: float, budget: float | None) -> None:
+        price = self._price
+        if budget and price is None:
+            raise Error(
+                "The cost of this trial's model calls is unknown, so --budget cannot be held. Give "
+                "the model's price under prices in [tool.evalpyramid] and run it again, "
+                "or use --max-trials."
+            )
+        low, high = (min(trials * worth, most_calls) for trials in _USUAL)
+        usd = "" if price is None else f" ({dollars(low * price)} to {dollars(high * price)})"
+        limit = f"{most_calls:,.0f} calls" + (f" or {dollars(budget)}" if budget else "")
+        self._say(
+            f"Forking trial {self._trial.number} of {self._trial.task}, which made "
+            f"{counted(self._calls, 'model call')}.\nThat usually takes {low:,.0f} to {high:,.0f} "
+            f"live calls{usd}, and stops at {limit}. Its tools really run."
+        )
+
+    def _go_on(self, search: Search, most_calls: float, budget: float | None) -> str | None:
+        """Until the answer is settled. Gives why it stopped short of that, if it did."""
+        key, kept = str(self._trial.id), self._store.forks
+        earlier = kept.get(key)
+        if earlier and earlier["code"] == self._code:
+            self._forks = [Fork(**fork) for fork in earlier["forks"]]
+            self._say(f"Going on from {counted(len(self._forks), 'earlier fork')}.")
+        elif earlier:
+            self._say("The project has changed since the earlier forks, so they are not used.")
+        waiting = self._forks[::-1]
+        while places := search.next_round():
+            if not waiting:
+                if stopped := self._why_stop(sum(map(search.cost, places)), most_calls, budget):
+                    return stopped
+                self._forks += (forks := self._play(places))
+                kept.put(
+                    key,
+                    {"code": self._code, "forks": [*map(asdict, self._forks)]},
+                    run=self._run.id,
+                )
+            else:  # round by round, so that the search takes the same course
+                forks = [waiting.pop() for _ in places[: len(waiting)]]
+            for fork in forks:
+                search.record(fork.kept, fork.passed)
+            if not waiting:
+                self._say(self._progress(search, forks))
+        return None
+
+    def _why_stop(self, calls: float, most_calls: float, budget: float | None) -> str | None:
+        if sum(fork.live_calls for fork in self._forks) + calls > most_calls:
+            return f"More would take over {most_calls:,.0f} calls. Raise --max-trials. {_GO_ON}"
+        price, spent = self._price, sum(fork.usd or 0 for fork in self._forks)
+        if budget and (price is None or spent + calls * price > budget):
+            return f"More forks could cost over {dollars(budget)}. Raise --budget. {_GO_ON}"
+        return None
+
+    def _progress(self, search: Search, forks: list[Fork]) -> str:
+        best, belief = next(iter(search.beliefs().items()))
+        outcomes = ", ".join(f"{fork.kept} {'✓' if fork.passed else '✗'}" for fork in forks)
+        calls = counted(sum(fork.live_calls for fork in self._forks), "live call")
+        answer = f"call {best}" if isinstance(best, int) else best
+        return f"  kept {outcomes}; {calls} so far; likeliest: {answer} ({percent(belief)})"
+
+    def _play(self, places: list[int]) -> list[Fork]:
+        store, trial = self._store, self._trial
+        asked = Round(str(store.folder), self._run.id, trial.task, trial.id, places)
+        with tempfile.TemporaryDirectory() as folder, Store(Path(folder), create=True) as scratch:
+            try:
+                ids = relaunch(store, self._run, self._project, "forks", vars(asked), Path(folder))
+            except KeyboardInterrupt:
+                self._say(f"Interrupted. {_GO_ON}")
+                raise
+            run = scratch.runs.get("latest").id
+            self._code = fingerprint(
+                [scratch.project_files.get(run), scratch.runs.tasks(run)[0].fingerprints]
+            )
+            return [
+                self._read(kept, scratch.trials.get(id))
+                for kept, id in zip(places, ids, strict=True)
+            ]
+
+    def _read(self, kept: int, trial: TrialRecord) -> Fork:
+        assert trial.grade
+        evidence, failure = trial.evidence, trial.evidence.failure
+        live = [(part, call) for part, call in _model_calls(evidence) if not call.replayed]
+        played = len(_model_calls(evidence)) - len(live)
+        if failure and failure.kind == "no recording":
+            raise Error(f"Today's code cannot replay this trial, or fork it. {failure.message}")
+        if played < kept < self._calls and live:
+            why = next((p.recording.differed for p in evidence.parts if p.recording), None)
+            raise Error(f"Model call {played + 1} of this trial cannot be kept in a fork: {why}.")
+        if trial.grade.erred in ("provider", "judge"):
+            said = (
+                failure.message
+                if failure
+                else next(c.message for c in trial.grade.checks if c.erred)
+            )
+            raise Error(f"The {trial.grade.erred} erred in a fork: {shorten(said, 400)}\n{_GO_ON}")
+        used = [one for part in evidence.parts for one in part.usage if not one.replayed]
+        used += trial.grade.usage
+        passed = trial.grade.outcome in ("passed", "pending")  # no person is asked about a fork
+        said = shorten(said_in(*live[0]), 2_000) if live else ""
+        return Fork(kept, passed, len(live), total_cost(used) if used else 0.0, said)
+
+
+def _model_calls(evidence: Evidence) -> list[tuple[Evidence, ModelCall]]:
+    return [(part, call) for part in evidence.parts for call in part.model_calls]
+
+
+def _refuse_unforkable(run: RunRecord, trial: TrialRecord) -> None:
+    which, grade = f"Trial {trial.number} of {trial.task}", trial.grade
+    if grade is None or grade.outcome in ("passed", "pending"):
+        raise Error(
+            f"{which} was not failed by code or a judge, so it has no step to find. "
+            "Name another with --trial."
+        )
+    if grade.erred in ("provider", "judge", "grader"):
+        raise Error(
+            f"{which} was lost because the {grade.erred} erred, and not by its model. "
+            "`evalpyramid show` says how."
+        )
+    if not run.records or not _model_calls(trial.evidence):
+        raise Error(
+            f"{which} has no recorded model call to fork from: it was imported, its agent called "
+            "no model, or it was run with record = false or by an earlier release."
+        )
