@@ -61,13 +61,19 @@ def scenarios(rates):
         share = lost / sum(rates[task] for task in ordinary)
         return Change(rates, dict.fromkeys(ordinary, 0.0), touched_share=share)
 
+    def all_at(rate):
+        alike = dict.fromkeys(ordinary, rate) | {t: 1.0 for t in rates if t not in ordinary}
+        return lambda _: Change(alike, alike), {"policy": Policy(confidence=0.95)}
+
+    # With no recordings, the baseline does not take the place of "every trial passes".
+    live = {"reuse": False, "policy": Policy(0.0, 0.95, margin=MARGIN)}
     slow = {"failure_slowdown": 10.0}
     return {
         "nothing touched": (lambda _: Change(rates), {}),
         "a tenth touched, harmlessly": (lambda source: Change(rates, tenth(source)), {}),
         "all touched, harmlessly": (lambda _: Change(rates, rates), {}),
         "all touched halfway, harmlessly": (lambda _: Change(rates, rates, 0.5), {}),
-        "harmless, with no recordings": (lambda _: Change(rates, rates), {"reuse": False}),
+        "harmless, with no recordings": (lambda _: Change(rates, rates), live),
         "one task to 0, all touched": (lambda _: Change(rates, rates | {"task-0": 0.0}), {}),
         "one task to 0, alone touched": (lambda _: Change(rates, {"task-0": 0.0}), {}),
         "one task to 30%, all touched": (lambda _: Change(rates, rates | {"task-0": 0.3}), {}),
@@ -81,7 +87,9 @@ def scenarios(rates):
             slow,
         ),
         "margin, in rare trials, slow failures": (rarely, slow),
-        "margin, with no recordings": (lambda _: Change(rates, in_odds()), {"reuse": False}),
+        "margin, with no recordings": (lambda _: Change(rates, in_odds()), live),
+        "harmless, were every task at 50%, with no margin": all_at(0.5),
+        "harmless, were every task at 65%, with no margin": all_at(0.65),
     }
 
 
@@ -98,17 +106,14 @@ def main():
         if options.only not in name:
             continue
         source = random.Random(f"{options.seed}/{name}")
-        # With no recordings, the baseline does not take the place of "every trial passes".
-        policy = POLICY if how.get("reuse", True) else Policy(0.0, 0.95, margin=MARGIN)
         runs = [
             simulate_change(
                 tasks,
-                policy,
-                make(source),
+                change=make(source),
                 baseline_trials=dict.fromkeys(rates, depth),
                 concurrency=CONCURRENCY,
                 source=source,
-                **how,
+                **{"policy": POLICY} | how,
             )
             for _ in range(options.runs)
         ]

@@ -165,6 +165,10 @@ class Settings:
     margin: float | None = _option(
         RATE, None, "RATE: the drop from the baseline's pass rate that is tolerated"
     )
+    reuse: bool = _option(
+        SWITCH, False, "play trials on the baseline's recordings, and go live where they differ"
+    )
+    reuse_days: float = _option(POSITIVE, 7.0)
     tolerate: tuple[str, ...] | None = _option(
         TEXTS, None, "TASK: do not hold this task to the baseline; it can be repeated"
     )

@@ -1,7 +1,10 @@
 """The Markdown summary, and the workflow that `init` writes."""
 
+import os
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -39,8 +42,24 @@ def test_the_step_summary_is_the_one_that_show_prints_and_keeps_text_as_text(pro
     assert "GITHUB_STEP_SUMMARY cannot be written" in result.text
 
 
+CAPTURED = {"capture_output": True, "text": True}
+TWO_TASKS = """
+    import evalpyramid as ep
+
+    REPLIES = {"a": "ok", "b": "ok"}
+
+    @ep.task(cases=[{"id": n, "input": n} for n in "ab"], agent=lambda message: REPLIES[message])
+    def test_replies(trial):
+        assert trial.reply == "ok"
+"""
 PROJECTS = {
-    "uv sync --locked": {"uv.lock": ""},
+    "uv sync --locked\n": {"uv.lock": ""},
+    "uv sync --locked --extra test --extra llm": {
+        "uv.lock": "",
+        "pyproject.toml": "[project.optional-dependencies]\ntest = []\ngpu = []\n"
+        "llm = ['evalpyramid[all]']",
+    },
+    "poetry install --all-groups": {"poetry.lock": ""},
     "install -r requirements.txt": {"requirements.txt": ""},
     'install -e ".[test]" --group dev': {
         "pyproject.toml": "project.optional-dependencies.test = []\ndependency-groups.dev = []"
@@ -70,6 +89,56 @@ def test_a_project_inside_a_repository_runs_in_its_own_folder(project, monkeypat
     monkeypatch.chdir(project.write("my agent/pyproject.toml", "").parent)
     job = yaml.safe_load(write_workflow(project, {}).read_text())["jobs"]["evals"]
     assert job["defaults"]["run"]["working-directory"] == "my agent"
+
+
+def test_a_member_of_a_workspace_uses_its_lock_file_and_environment(project, monkeypatch):
+    (project.path / ".git").mkdir()
+    files = {"uv.lock": "", "pyproject.toml": "tool.uv.workspace.members = ['apps/*']"}
+    monkeypatch.chdir(project.write("apps/bot/pyproject.toml", "").parent)
+    text = write_workflow(project, files).read_text()
+    assert "uv sync --locked --all-packages" in text
+    assert "$PWD/../../.venv/bin" in text
+    assert text.count('path: "apps/bot/.evalpyramid"') == 2
+
+
+@pytest.mark.skipif(not (shutil.which("git") and shutil.which("bash")), reason="needs git and bash")
+def test_the_workflows_commands_hold_a_clone_to_main_and_resume_it(project, tmp_path, monkeypatch):
+    def shell(script, folder, **more):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = project._environment() | {"PATH": path, "PYTHONPATH": ""} | more
+        done = subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, **CAPTURED)
+        return done.returncode, " ".join(done.stdout.split())
+
+    def job(name, step, store):
+        shell(f"git clone -q . '{tmp_path / name}'", ".")
+        shell("git checkout -q --detach", tmp_path / name)
+        if store:
+            shutil.copytree(tmp_path / store / ".evalpyramid", tmp_path / name / ".evalpyramid")
+        return shell(
+            next(s["run"] for s in steps if step in s.get("name", "")),
+            tmp_path / name,
+            GITHUB_HEAD_REF="fix",
+        )
+
+    commit = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm edit"
+    shell("git init -qb trunk", ".")
+    project.write("test_suite.py", TWO_TASKS)
+    shell(commit, ".")
+    workflow = yaml.safe_load(write_workflow(project, {}).read_text())
+    assert workflow[True]["push"]["branches"] == ["trunk"]  # YAML reads `on` as true
+    steps = workflow["jobs"]["evals"]["steps"]
+    assert job("live", "as the baseline", None)[0] == 0
+
+    project.write("test_suite.py", TWO_TASKS.replace('"ok"}', '"no"}'))
+    shell(commit, ".")
+    code, first = job("change", "against the baseline", "live")
+    assert (code, "test_replies[b] has broken since baseline main" in first) == (1, True)
+    code, again = job("again", "against the baseline", "change")
+    assert (code, "test_replies[b] has broken" in again) == (1, True)
+    monkeypatch.chdir(tmp_path / "again")
+    runs = project.command("runs", "--json").json()
+    assert [run["name"] for run in runs] == [f"fix@{runs[0]['commit'][:8]}", "main"]
+    assert project.show("fix")["run"]["id"] == runs[0]["id"]
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")

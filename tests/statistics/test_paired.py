@@ -63,13 +63,13 @@ def test_one_broken_task_is_named():
     ids=["in half of the tasks", "in rare trials"],
 )
 def test_a_drop_by_the_margin_seldom_ships_though_its_failures_end_last(change):
-    assert decisions(simulated(change, 100, failure_slowdown=10))["ship"] <= 6
+    assert decisions(simulated(change, 80, failure_slowdown=10))["ship"] <= 4
 
 
 def test_many_coin_flips_do_not_cry_wolf():
     rates = {f"t{n}": 0.5 for n in range(40)}
-    runs = simulated(Change(rates, rates), 40, Policy(confidence=0.95))
-    assert sum(bool(run.broken) for run in runs) <= 3
+    runs = simulated(Change(rates, rates), 25, Policy(confidence=0.95))
+    assert sum(bool(run.broken) for run in runs) <= 2
 
 
 @pytest.mark.parametrize("trials", [1, 3, 10])

@@ -158,7 +158,8 @@ def _labelled(store: Store, run: RunRecord) -> Iterator[_Labelled]:
     models = {task.id: task.model for task in store.runs.tasks(run.id)}
     for id, labels in history.items():
         trial = store.trials.get(id)
-        for check in trial.grade.checks if trial.grade else []:
+        is_new = trial.evidence.replayed != "whole"  # or its reply would count twice
+        for check in trial.grade.checks if trial.grade and is_new else []:
             own = [label for label in labels if label.bears_on(check)]
             if was_judged(check) and check.instrument and (standing := standing_labels(own)):
                 example = _example(run, trial, check, standing)

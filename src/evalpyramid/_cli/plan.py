@@ -4,10 +4,12 @@ from dataclasses import asdict, replace
 
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error, NoStore
+from evalpyramid._gate.comparison import points
 from evalpyramid._gate.history import earlier_counts
 from evalpyramid._gate.lookup import load_baseline
 from evalpyramid._gate.results import read_results
 from evalpyramid._gate.sequential import Demands, Prospect, Scenario, Simulator, refuse_unreachable
+from evalpyramid._gate.sequential.changes import Price, price_changes
 from evalpyramid._records.describe import counted, dollars, duration, percent
 from evalpyramid._records.runs import Policy, TaskRecord
 from evalpyramid._reports.text import Page, Piece
@@ -23,10 +25,7 @@ from evalpyramid._settings import (
 )
 
 _MOST_TASKS = 100_000
-_HEADINGS = (
-    *("true pass rate", "ship", "block", "undecided"),
-    *("trials", "9 in 10 within", "time", "cost"),
-)
+_HEADINGS = ("ship", "block", "undecided", "trials", "9 in 10 within", "time", "cost")
 
 
 def command(
@@ -35,6 +34,8 @@ def command(
     *,
     min_pass_rate: float | None = None,
     confidence: float | None = None,
+    reuse: bool = False,
+    margin: float | None = None,
     pass_rate: list[float] | None = None,
     tasks: int | None = None,
     max_trials: int | None = None,
@@ -53,6 +54,8 @@ def command(
         run: The run whose tasks, times and costs to plan with. By default the latest.
         min_pass_rate: The suite's threshold, from 0 to 1.
         confidence: The level at which to show it. By default 0.95.
+        reuse: Price pull requests that are held to the run with --eval-reuse.
+        margin: The drop from the baseline that is tolerated. With --reuse, by default 0.05.
         pass_rate: Suppose an agent with this true pass rate. It can be repeated.
         tasks: Plan for this many new tasks, in place of a run.
         max_trials: A cap on the trials of the whole run.
@@ -65,6 +68,8 @@ def command(
     given = {
         "min_pass_rate": min_pass_rate,
         "confidence": confidence,
+        "reuse": reuse or None,
+        "margin": margin,
         "max_trials": max_trials,
         "concurrency": concurrency,
     }
@@ -75,8 +80,16 @@ def command(
     validate("--seconds", seconds, POSITIVE)
     validate("--cost", cost, POSITIVE)
     settings = load_settings(find_root(), profile=profile, overrides=given)
-    scenario = _scenario(run, tasks, settings)
+    if reuse and (tasks or pass_rate):
+        raise Error(
+            "--reuse plans from a stored run's own rates. Leave out --tasks and --pass-rate."
+        )
+    reuse = settings.reuse and not (tasks or pass_rate)
+    scenario = _baseline(run, settings) if reuse else _scenario(run, tasks, settings)
     scenario.seconds, scenario.cost_usd = seconds or scenario.seconds, cost or scenario.cost_usd
+    if reuse:
+        _print_prices(scenario, settings.concurrency, json=json)
+        return 0
     simulator = _simulator(scenario, settings.concurrency)
     prospects = [simulator.prospect(rate) for rate in pass_rate or simulator.usual_rates()]
     if json:
@@ -112,16 +125,51 @@ def _scenario(run: str | None, tasks: int | None, settings: Settings) -> Scenari
     return Scenario(new, settings.policy(Policy(confidence=0.95)))
 
 
+def _baseline(reference: str | None, settings: Settings) -> Scenario:
+    with open_store() as store:
+        reference = reference or settings.baseline or "latest"
+        baseline = load_baseline(store, reference, find_root(), live=True)
+    scenario = _stored(baseline.run, replace(settings, baseline=None))
+    policy = settings.policy(Policy(confidence=0.95, margin=0.05))
+    scenario.policy = replace(policy, baseline=baseline.to_json(), recordings=baseline.run)
+    return scenario
+
+
+def _print_prices(scenario: Scenario, concurrency: int, *, json: bool) -> None:
+    policy, prices = scenario.policy, [*price_changes(scenario, concurrency)]
+    if json:
+        about = {"run": scenario.run, "tasks": len(scenario.tasks), "concurrency": concurrency}
+        gate = {"confidence": policy.confidence, "margin": policy.margin}
+        print_json(about | gate | {"changes": [asdict(price) for price in prices]})
+        return
+    page = new_page()
+    page.paragraph(
+        f"To hold a change to run {scenario.run} with --eval-reuse, within {points(policy.margin)} "
+        f"at {percent(policy.confidence or 0.95)} confidence, on "
+        f"{counted(len(scenario.tasks), 'task')}, {concurrency} trials at a time:",
+        style="bold",
+    )
+    _table(page, "a change that", [_row(price.change, price) for price in prices])
+    page.paragraph(
+        f"Trials are live ones. Each row is {prices[0].runs} simulated runs of the gate, in which "
+        "a touched trial differs at its first request. One that differs later costs less."
+    )
+    print_page(page)
+
+
 def _stored(reference: str, settings: Settings) -> Scenario:
     with open_store() as store:
         results = read_results(store, store.runs.get(reference))
-        policy = settings.policy(replace(results.policy, confidence=results.confidence))
+        policy = settings.policy(
+            replace(results.policy, confidence=results.confidence, recordings=None)
+        )
         if settings.baseline:
             policy.baseline = load_baseline(store, settings.baseline, find_root()).to_json()
         tasks = [task.record for task in results.tasks]
         history = earlier_counts(store, [task.id for task in tasks], policy)
     timed = sum(task.timed for task in results.tasks)
-    running, grading = results.running, results.judging
+    running = sum((task.reused_running for task in results.tasks), results.running)
+    grading = results.judging
     return Scenario(
         tasks,
         policy,
@@ -139,7 +187,10 @@ def _simulator(scenario: Scenario, concurrency: int) -> Simulator:
     if not scenario.tasks:
         raise Error(f"Run {scenario.run} has no task. Name another run, or give --tasks.")
     if not policy.min_pass_rate and not Demands.of(scenario.tasks, policy).tasks:
-        raise Error("There is no pass rate to plan for. Give one, as --min-pass-rate 0.9.")
+        raise Error(
+            "There is no pass rate to plan for. Give one, as --min-pass-rate 0.9, or price pull "
+            "requests with --reuse."
+        )
     try:
         refuse_unreachable(
             scenario.tasks,
@@ -165,10 +216,8 @@ def _page(simulator: Simulator, prospects: list[Prospect]) -> Page:
         f"and at most {simulator.limit:,} in all:",
         style="bold",
     )
-    page.gap()
-    headings: list[Piece] = [(heading, "dim") for heading in _HEADINGS]
-    page.table([headings, *map(_row, prospects)], right=range(1, len(_HEADINGS)))
-    page.gap()
+    labels = [percent(p.pass_rate) + (" (recent runs)" if p.measured else "") for p in prospects]
+    _table(page, "true pass rate", [*map(_row, labels, prospects)])
     runs = [prospect.runs for prospect in prospects]
     each = f"{min(runs)} to {max(runs)}" if min(runs) < max(runs) else runs[0]
     notes = [f"Trials, time and cost are means of {each} simulated runs of the gate for each row."]
@@ -186,9 +235,16 @@ def _page(simulator: Simulator, prospects: list[Prospect]) -> Page:
     return page
 
 
-def _row(prospect: Prospect) -> list[Piece]:
+def _table(page: Page, first: str, rows: list[list[Piece]]) -> None:
+    page.gap()
+    headings: list[Piece] = [(heading, "dim") for heading in (first, *_HEADINGS)]
+    page.table([headings, *rows], right=range(1, len(headings)))
+    page.gap()
+
+
+def _row(label: str, prospect: Prospect | Price) -> list[Piece]:
     return [
-        percent(prospect.pass_rate) + (" (recent runs)" if prospect.measured else ""),
+        label,
         *(f"{share:.0%}" for share in (prospect.ship, prospect.block, prospect.undecided)),
         f"{prospect.trials:,.0f}",
         f"{prospect.trials_p90:,}",

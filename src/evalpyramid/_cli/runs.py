@@ -50,6 +50,7 @@ def _run_json(summary: Summary) -> Json:
     results = summary.results
     return {
         **{key: getattr(results.run, key) for key in ("id", "name", "created", "commit", "dirty")},
+        "branch": results.run.branch,
         "tasks": len(results.tasks),
         "trials": results.outcomes.planned,
         "passed": results.outcomes.passed,
@@ -64,7 +65,7 @@ def _run_row(summary: Summary) -> list[Piece]:
     commit = f"{run.commit[:8]}{'+' if run.dirty else ''}" if run.commit else ""
     return [
         run.id,
-        run.name or "",
+        run.name or (f"{run.branch}@{run.commit[:8]}" if run.branch and run.commit else ""),
         run.created[:16].replace("T", " "),
         "imported" if run.origin == "import" else commit,
         f"{len(results.tasks):,}",

@@ -77,7 +77,7 @@ def show(
         elif markdown:
             from evalpyramid._reports.markdown import render_markdown
 
-            sys.stdout.write(render_markdown(summary))
+            sys.stdout.write(render_markdown(store, summary))
         else:
             print_summary(store, summary, every_task=verbose)
     return 0

@@ -406,6 +406,8 @@ def choose_mode(
     reference = settings.regrade or settings.resume or ("latest" if settings.retry_errors else None)
     if settings.replay and (reference or settings.changed):
         raise Error("--eval-replay cannot also resume, re-grade or reuse a run. Do one at a time.")
+    if settings.reuse and settings.changed and not reference:
+        raise Error("--eval-reuse and --eval-changed each choose what is run. Use one of them.")
     if settings.replay:
         from evalpyramid._engine.replay import Replayed
 

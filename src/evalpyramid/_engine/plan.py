@@ -6,7 +6,9 @@ from functools import cached_property
 from statistics import median_low
 
 from evalpyramid._engine.modes import Mode, Work
+from evalpyramid._engine.recordings import Recordings
 from evalpyramid._errors import Error
+from evalpyramid._gate.baseline import Baseline
 from evalpyramid._gate.comparison import baseline_rounds, must_show_margin
 from evalpyramid._gate.history import earlier_counts
 from evalpyramid._gate.sequential import (
@@ -20,6 +22,7 @@ from evalpyramid._gate.sequential import (
     refuse_unreachable,
     trial_limit,
 )
+from evalpyramid._records.evidence import Replayed
 from evalpyramid._records.grades import Outcome
 from evalpyramid._records.runs import Count, Policy, RunRecord, TaskRecord
 from evalpyramid._store.store import Store
@@ -43,6 +46,7 @@ class Plan:
         self.is_sequential = False  # its trials are drawn, or were, if it is being re-graded
         self._pairing: Pairing | None = None  # in a fixed run that can follow a task up
         self.draws: SequentialPlan | None = None
+        self.recordings: Recordings | None = None  # under reuse
         self._store = store
         self._run = run
         self._mode = mode
@@ -53,6 +57,8 @@ class Plan:
         self._open: Counter[str] = Counter()  # trials under way, plus one until all have started
         self._drawn = 0  # and under way
         self._decided = False
+        self._graded: set[str] = set()  # the tasks whose baseline has met today's checks
+        self._live: set[str] = set()  # those that a fixed run no longer plays on recordings
 
     @property
     def records(self) -> list[TaskRecord]:
@@ -131,6 +137,11 @@ class Plan:
         if policy.reuses:
             run.paired = True
             self._store.runs.update(run)
+            baseline = Baseline.from_json(policy.baseline)
+            for task in self.tasks:
+                if task.open_count and task.job and task.record.id in baseline.tasks:
+                    task.record.trials = baseline.comparable(task.record.id).trials
+            self._store.runs.save_tasks(self._run, self.records)
         elif self._tests_thresholds:
             self._set_open_counts(fixed_rounds(self.records, policy, self._history))
             self.refuse_unreachable(sequential=False)
@@ -164,6 +175,7 @@ class Plan:
 
     def _start_drawing(self, run: RunRecord) -> None:
         """Launches that an earlier sitting left unfinished come first, and are pending again."""
+        self.grade_baseline(self.tasks)
         launches, owed = self._store.tallies.launches(run.id), []
         entries = {(e.task, e.number): e for e in self._store.tallies.entries(run.id)}
         for launch in launches:
@@ -185,8 +197,22 @@ class Plan:
             paired=run.paired,
         )
 
+    def grade_baseline(self, tasks: Sequence[Task]) -> None:
+        """Once for each task, when its checks are ready."""
+        if self.recordings and (new := [t for t in tasks if t.record.id not in self._graded]):
+            self._graded.update(task.record.id for task in new)
+            self.recordings.grade(new)
+            self._store.runs.save_tasks(self._run, [task.record for task in new])
+
+    def give_recording(self, work: Work) -> None:
+        task = work.task.record.id
+        is_live = self.draws.needs_live_trials(task) if self.draws else task in self._live
+        if self.recordings and not is_live:
+            self.recordings.give_to(work)
+
     def add(self, tasks: Sequence[Task]) -> None:
         """These may start now. The gate draws only where all may."""
+        self.grade_baseline(tasks)
         for task in () if self.draws else tasks:
             if task.record.id not in self._open:
                 self._waiting.append(self._work_of(task, self._mode.work_of(task)))
@@ -195,6 +221,7 @@ class Plan:
     def add_work(self, trials: Iterable[Work]) -> None:
         """Single trials of ordinary tests, each of which has an item."""
         for work in trials:
+            self.grade_baseline([work.task])
             self._open[work.task.record.id] += 1
             self._waiting.append(iter([work]))
 
@@ -238,6 +265,8 @@ class Plan:
         if is_blocked or len(paired.trials) < have or wanted <= have or have >= self._most_trials:
             return
         self._add_follow_ups(record, wanted)
+        if paired.needs_live_trials:
+            self._live.add(record.id)
         works = (self._mode.work(task, number, None) for number in range(have + 1, wanted + 1))
         self._waiting.append(self._work_of(task, filter(None, works)))
         self._open[record.id] = 1
@@ -248,13 +277,14 @@ class Plan:
 
     def commit(self, work: Work) -> None:
         """The work is about to start. A draw is stored first, so that a kill cannot undo it."""
+        self.give_recording(work)
         if work.launch:
             self._store.tallies.add_launch(self._run, work.launch)
 
-    def done(self, work: Work, outcome: Outcome) -> None:
+    def done(self, work: Work, outcome: Outcome, replayed: Replayed) -> None:
         if self.draws and work.launch:
             self._drawn -= 1
-            self.draws.record(work.launch, outcome)
+            self.draws.record(work.launch, outcome, replayed)
         elif not work.task.is_ordinary or work.task.world == "isolated":
             self._close_one(work.task)
 

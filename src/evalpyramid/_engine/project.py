@@ -42,15 +42,27 @@ def _git(root: Path, *arguments: str) -> str | None:
     return os.fsdecode(done.stdout) if done.returncode == 0 else None
 
 
-def git_state(root: Path) -> tuple[str | None, bool | None]:
-    """The commit, and whether anything differs from it."""
+def default_branch(root: Path) -> str:
+    """The remote's if that is known, or else a usual name that the repository has."""
+    if remote := _git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+        return remote.strip().partition("/")[2]
+    branches = (_git(root, "branch", "--format=%(refname:short)") or "").split()
+    usual = [name for name in ("main", "master", "trunk") if name in branches]
+    return (usual or branches[:1] or ["main"])[0]
+
+
+def git_state(root: Path) -> tuple[str | None, bool | None, str | None]:
+    """The commit, whether anything differs from it, and the branch."""
     status = _git(root, "status", "--porcelain=v2", "--branch")
     if status is None:
-        return None, None
+        return None, None, None
     lines = status.splitlines()
     commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), None)
     changed = [line for line in lines if line[0] != "#" and "__pycache__" not in line]
-    return None if commit == "(initial)" else commit, bool(changed)
+    branch = next((line.split()[-1] for line in lines if line.startswith("# branch.head")), None)
+    if branch == "(detached)":  # as a pull request is checked out
+        branch = os.environ.get("GITHUB_HEAD_REF") or None
+    return None if commit == "(initial)" else commit, bool(changed), branch
 
 
 def project_files(root: Path) -> dict[str, str] | None:

@@ -151,6 +151,8 @@ class Earlier:
     @cached_property
     def why_not_reusable(self) -> str | None:
         today, run = self._today, self.run
+        if self._store.runs.grading(run.id).policy.recordings:
+            return f"the newest run, {run.id}, was played on recordings"
         if run.sequential:
             return f"the newest run, {run.id}, drew its trials at random"
         if self.inputs is None or self.first_files is None or today.files is None:

@@ -5,6 +5,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,11 +17,13 @@ from evalpyramid._engine.modes import Mode, Resumed, Work, choose_mode
 from evalpyramid._engine.plan import Plan
 from evalpyramid._engine.played import Played, Trouble
 from evalpyramid._engine.project import git_state
-from evalpyramid._engine.replay import keys_that_are_set
+from evalpyramid._engine.recordings import Recordings
+from evalpyramid._engine.replay import keys_that_are_set, why_refused
 from evalpyramid._engine.reuse import Today
 from evalpyramid._engine.scheduler import Scheduler
 from evalpyramid._environment.log import late_calls
 from evalpyramid._errors import Error, NoStore, StopRun
+from evalpyramid._gate.baseline import Baseline
 from evalpyramid._gate.comparison import must_show_margin
 from evalpyramid._gate.lookup import load_baseline
 from evalpyramid._gate.results import TaskFigures, read_task
@@ -166,13 +169,28 @@ class Run:
             self._notes[text] = None
 
     def _policy(self, base: Policy) -> Policy:
-        policy, reference = self.settings.policy(base), self.settings.baseline
-        if reference:
-            baseline = load_baseline(
-                self.open_store(), reference, self.invocation.directory, self.id, self.settings.name
+        settings = self.settings
+        policy, reuses = settings.policy(base), settings.reuse and self.mode.earlier is None
+        if reuses and not settings.baseline:
+            raise Error("--eval-reuse needs a run's recordings. Add --eval-baseline RUN.")
+        # A run that was played on a baseline stays with it, though its name may have moved on.
+        if settings.baseline and not base.reuses:
+            store, folder = self.open_store(), self.invocation.directory
+            found = load_baseline(
+                store, settings.baseline, folder, self.id, settings.name, live=reuses
             )
-            policy.baseline = baseline.to_json()
+            policy.baseline = found.to_json()
+            policy.recordings = found.run if reuses else policy.recordings
         return policy
+
+    @cached_property
+    def baseline_trials(self) -> dict[str, int]:
+        """Under reuse, by task. One that declares no number of trials has as many."""
+        if not self.settings.reuse or self.mode.earlier:
+            return {}
+        self.open_store(create=True)
+        baseline = Baseline.from_json(self._policy(Policy()).baseline)
+        return {task: baseline.comparable(task).trials for task in baseline.tasks}
 
     def reopen(self) -> None:
         """Take up a stored run. Gate options that are not given again stay as they were."""
@@ -198,12 +216,16 @@ class Run:
             exists = store.runs.find(self.id)
             policy = store.runs.grading(self.id).policy if exists else self._policy(Policy())
         kept = next((task for task in tasks if task.job and task.job.replay), None)
-        if kept and policy.confidence is not None:
+        if kept and policy.confidence is not None and not policy.reuses:
             raise Error(
                 f"{kept.record.name} plays a recording, which is no evidence at a stated "
                 f"confidence. Add -m 'not {REPLAYED}', and run such tasks without a confidence."
             )
         plan = Plan(store, self.id, self.mode, policy, tasks, self.settings.concurrency)
+        if policy.reuses:
+            plan.recordings = Recordings(store, policy, self.settings, self.today)
+            for note in plan.recordings.notes(tasks) if self.mode.calls_agents else ():
+                self.note(note)
         if isinstance(self.mode, Resumed):
             with store.transaction():
                 for note in self.mode.adopt(tasks):
@@ -218,7 +240,7 @@ class Run:
 
     def _create(self, store: Store, plan: Plan, selection: Selection) -> None:
         invocation, seed = self.invocation, self.settings.seed
-        commit, dirty = git_state(invocation.root)
+        commit, dirty, branch = git_state(invocation.root)
         inputs = sorted((task.id, task.fingerprints.get("input", "")) for task in plan.records)
         record = RunRecord(
             self.id,
@@ -229,6 +251,7 @@ class Run:
             arguments=list(invocation.arguments),
             commit=commit,
             dirty=dirty,
+            branch=branch,
             fingerprint=fingerprint(inputs),
             profile=self._profile,
             partial=selection.partial,
@@ -271,7 +294,8 @@ class Run:
 
     @property
     def planned_trials(self) -> int | None:
-        if self.mode.continued or self.plan.policy.confidence is not None:
+        policy = self.plan.policy
+        if self.mode.continued or policy.confidence is not None or policy.reuses:
             return None
         return sum(record.trials for record in self.plan.records)
 
@@ -282,6 +306,8 @@ class Run:
             return f"{self.mode.doing} {tasks} of {self.id}"
         if self.mode.earlier:
             return f"replaying {tasks} of {self.mode.earlier.id}, with no model"
+        if plan.policy.reuses:
+            return f"{tasks}, on the recordings of {plan.policy.recordings} until a request differs"
         if plan.wants_draws or must_show_margin(plan.policy):
             return f"{tasks}, to be decided at {percent(plan.policy.confidence or 0)} confidence"
         fresh = [task.record for task in plan.tasks if task.source is None]
@@ -364,7 +390,9 @@ class Run:
         self.start(())
         self._abandoned = self._budget.trials.under_way
         work = self.work_for(task, number)
+        self.plan.grade_baseline([task])
         if work and work.needs_agent:
+            self.plan.give_recording(work)
             return InlineTrial(
                 self.settings,
                 task,
@@ -399,6 +427,8 @@ class Run:
         """Store and grade a trial whose test has ended. None if the run stopped first."""
         trials, work = self.open_store().trials, self.work_for(task, number)
         if work and work.needs_agent:
+            if self.plan.recordings and why_refused(inline.evidence):
+                return None
             self.storing()
             trials.add(self.id, self.start(()).record(work, inline.evidence))
         trial = trials.find(self.id, task.record.id, number)

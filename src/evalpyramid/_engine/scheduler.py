@@ -15,6 +15,7 @@ from evalpyramid._engine.budget import Budget
 from evalpyramid._engine.modes import Work
 from evalpyramid._engine.plan import Plan
 from evalpyramid._engine.played import Played
+from evalpyramid._engine.replay import why_refused
 from evalpyramid._errors import StopRun
 from evalpyramid._grading.body import conclude, triage
 from evalpyramid._grading.checklist import Checklist, DeferredCheck
@@ -166,6 +167,8 @@ class Scheduler:
                 name = work.task.record.name
                 self.stop(f"{name} was skipped or could not be set up. Mend it, or deselect it.")
             return
+        if work.needs_agent and self._refusal(played.evidence):
+            return
         self._store_grades()
         if work.stored is None:
             self._owner.storing()
@@ -266,6 +269,12 @@ class Scheduler:
             self._owner.told(_UNMETERED)
         usage = None if silent and evidence.error else [one for one in used if not one.replayed]
         self._budget.settle(self._budget.trials, usage)
+        if refusal := self._refusal(evidence):
+            self.stop(refusal)
+
+    def _refusal(self, evidence: Evidence) -> str | None:
+        """A trial that had to go live with no key says nothing of the change, and stays pending."""
+        return why_refused(evidence) if self._plan.recordings else None
 
     def why_held_back(self) -> str:
         if self.trials_left == 0:
@@ -358,7 +367,8 @@ class Scheduler:
                     self.pay_for(result.evidence)
                 self.hand_in(work, result)
             else:
-                self._unstored.append((work, self.record(work, result)))
+                if not self._refusal(result):
+                    self._unstored.append((work, self.record(work, result)))
                 self.pay_for(result)
         elif isinstance(arrival, str):
             self._owner.told(arrival)
@@ -398,7 +408,9 @@ class Scheduler:
         self._store.grades.add_all(self._grading, {one.trial.id: grade for one, grade in grades})
         self._concluded = []
         for checked, grade in grades:
-            self._plan.done(checked.work, grade.outcome)
+            evidence = checked.trial.evidence
+            replayed = evidence.replayed if self._plan.recordings else "none"
+            self._plan.done(checked.work, grade.outcome, replayed)
             self._owner.graded(checked.work, grade)
 
 

@@ -196,7 +196,7 @@ def _result(task: TaskRecord, tallies: Sequence[Tally], planned: int) -> TaskRes
     for tally in tallies:
         outcome = tally.grade.outcome if tally.grade else "pending"
         outcomes[outcome] += tally.trials
-        reused[outcome] += tally.trials if tally.reused else 0
+        reused[outcome] += tally.trials if tally.repeats else 0
     passed, pending = _passed_and_pending(outcomes, planned)
     return TaskResult(
         passed,

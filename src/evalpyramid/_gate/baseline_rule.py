@@ -7,8 +7,10 @@ from pathlib import PurePath
 from evalpyramid._gate.baseline import Baseline, read_run
 from evalpyramid._gate.comparison import (
     LIMIT_OPTIONS,
+    NO_RECORDING,
     Comparison,
     Figure,
+    Reuse,
     compare,
     must_show_margin,
     no_shared_task,
@@ -17,9 +19,9 @@ from evalpyramid._gate.comparison import (
 )
 from evalpyramid._gate.decision import MOST_NAMED, Reason, name_some, worst
 from evalpyramid._gate.results import Results
-from evalpyramid._gate.sequential import PairedTest, has_broken, paired_reasons
+from evalpyramid._gate.sequential import PairedTest, paired_reasons
 from evalpyramid._records.describe import counted, percent
-from evalpyramid._records.runs import Policy, RunRecord, TaskRecord
+from evalpyramid._records.runs import Policy, RunRecord
 from evalpyramid._store.store import Store
 
 
@@ -56,19 +58,32 @@ def hold_to_baseline(store: Store, results: Results) -> Held | None:
         tolerated=[task for task in new.tasks if policy.tolerates(task)],
     )
     _add_test(comparison, test)
+    comparison.reuse = _reuse(store, results) if policy.reuses else None
     return Held(comparison, test)
+
+
+def _reuse(store: Store, results: Results) -> Reuse:
+    found = [*store.tallies.touched(results.run.id)]
+    differed = {task for task, where in found if where}
+    tasks: dict[str, list[str]] = {}
+    for task, where in found:
+        if where or task not in differed:  # or it has merely used up its recordings
+            tasks.setdefault(where or NO_RECORDING, []).append(task)
+    replayed = results.replayed
+    is_priced = all(not tally.running.unpriced for tally in results.tallies if tally.repeats)
+    return Reuse(
+        dict(sorted(tasks.items(), key=lambda one: -len(one[1]))),
+        results.running.requests,
+        replayed.requests,
+        replayed.known_usd if is_priced else None,
+    )
 
 
 def _add_test(comparison: Comparison, test: PairedTest) -> None:
     comparison.removed = [task for task in comparison.removed if task not in test.tasks]
-    shown = {task.record.id for task in test.that_stand("broken")}
+    comparison.broken = [task.record.id for task in test.broken()]
     for change in comparison.tasks:
-        (before, of), (now, trials) = change.base, change.new
-        halved = change.confirmed and 2 * now * of <= before * trials
-        change.confirmed |= change.task in shown
-        if halved and not test.policy.tolerates(change.task):
-            shown.add(change.task)
-    comparison.broken = [task for task in test.tasks if task in shown]
+        change.confirmed |= change.task in comparison.broken
     if difference := test.difference:
         comparison.base_rate, comparison.difference = difference.base_rate, difference.estimate
         comparison.new_rate = min(max(difference.base_rate + difference.estimate, 0.0), 1.0)
@@ -89,37 +104,21 @@ def against_baseline(store: Store, results: Results, held: Held | None) -> list[
         tasks = [task.record.id for task in results.tasks if task.outcomes.planned]
         return [Reason("undecided", no_shared_task(base, tasks))]
     comparison, test = held.comparison, held.test
-    go_on = "Those tests need more trials."
-    if run.sequential:
-        go_on = f"To go on: pytest --eval-resume {run.id}"
-        go_on += ", with a higher --eval-max-trials" if results.is_at_trial_limit else ""
-    elif test.difference:
-        go_on = f"To go on: pytest --eval-resume {run.id}. Ordinary tests need a higher trials=."
+    go_on = f"To go on: pytest --eval-resume {run.id}"
+    if not run.sequential:
+        go_on += " (an ordinary test needs a higher trials=, in a new run)"
+    elif results.is_at_trial_limit:
+        go_on += ", with a higher --eval-max-trials"
     reasons = [] if test.difference else [_against_rate(comparison, policy)]
     reasons += paired_reasons(test, f"baseline {comparison.base}", go_on)
-    reasons += _moved_tasks(comparison, test)
+    reasons += [
+        Reason("ship", f"Still, {change.task} is {change.movement}, beyond chance.")
+        for change in comparison.tasks[:MOST_NAMED]
+        if change.confirmed and change.is_worse
+    ]
     reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
     decisive = [reason for reason in reasons if reason.decision in (worst(reasons), None)]
     return [*decisive, *_unpaired(store, run, comparison)]
-
-
-def _moved_tasks(comparison: Comparison, test: PairedTest) -> list[Reason]:
-    """Those that the two runs' counts put beyond chance, and that no follow-up has."""
-    named = {task.record.id for task in test.that_stand("broken")}
-    worse = [
-        change
-        for change in comparison.tasks
-        if change.confirmed and change.is_worse and change.task not in named
-    ]
-    texts = [
-        has_broken(TaskRecord(one.task), one.base, one.new, f"baseline {comparison.base}")
-        for one in worse
-        if one.task in comparison.broken
-    ]
-    return [Reason("block", text) for text in name_some(texts, "tasks have broken")] + [
-        Reason("ship", f"Still, {change.task} is {change.movement}, beyond chance.")
-        for change in worse[:MOST_NAMED]
-    ]
 
 
 def _unpaired(store: Store, run: RunRecord, comparison: Comparison) -> Iterator[Reason]:
@@ -199,6 +198,9 @@ def _against_limit(comparison: Comparison, figure: Figure, limit: float) -> Reas
     measured = f"{name} per trial is {spending.ratio or 0:.3g} times that of {against}"
     if spending.ratio is not None and spending.ratio > limit:
         return Reason("block", f"{measured}, and {allowed}.")
+    if figure == "seconds" and comparison.reuse and spending.lost:
+        text = f"Replayed calls show no latency, so {LIMIT_OPTIONS[figure]} cannot be checked."
+        return Reason("undecided", f"{text} Keep that limit for live runs.")
     if spending.ratio is None or spending.lost:
         where = f"for {counted(spending.lost, 'task')}" if spending.lost else f"in {against}"
         return Reason(

@@ -32,6 +32,7 @@ LIMIT_OPTIONS: dict[Figure, str] = {
     "tokens": "max_token_ratio",
     "seconds": "max_latency_ratio",
 }
+NO_RECORDING = "no recording to play"
 _MOST_ROUNDS = 1_000
 POWER = 0.8  # how often a run that is sized in advance should settle its question
 
@@ -67,6 +68,16 @@ class Spending:
 
 
 @dataclass
+class Reuse:
+    """What a change touched, and what playing the rest on the baseline's recordings saved."""
+
+    touched: dict[str, list[str]]  # tasks, by where a request differed, the commonest first
+    live_calls: int
+    replayed_calls: int
+    saved_usd: float | None
+
+
+@dataclass
 class Comparison:
     """A new run against a base run, on the tasks that both have."""
 
@@ -91,6 +102,7 @@ class Comparison:
     repeated: int  # trials of either run that are reused, or that both runs hold
     worse_as_seen: bool  # with those taken as they are: no claim of confidence, but no ship
     broken: list[str] = field(default_factory=list)  # the tasks that the gate blocks on
+    reuse: Reuse | None = None
 
     @property
     def verdict(self) -> Literal["better", "worse", "unclear"]:
@@ -101,6 +113,7 @@ class Comparison:
         return {
             **vars(self),
             "verdict": self.verdict,
+            "reuse": self.reuse and vars(self.reuse),
             "interval": list(self.interval),
             "interval_across_tasks": list(self.interval_across_tasks),
             "tasks": [

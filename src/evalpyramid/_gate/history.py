@@ -113,9 +113,9 @@ def earlier_counts(
 
 
 def _fresh(store: Store, run: RunRecord) -> Iterator[tuple[Tally, Grade]]:
-    """A reused trial repeats one that is counted already."""
+    """A reused or replayed trial repeats one that is counted already."""
     for tally in store.tallies.of_run(run.id):
-        counts = not tally.reused and not tally.superseded
+        counts = not tally.repeats and not tally.superseded
         if counts and tally.grade and tally.grade.outcome != "pending":
             yield tally, tally.grade
 

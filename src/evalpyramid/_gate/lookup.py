@@ -10,18 +10,35 @@ from evalpyramid._records.grades import Grade, apply_labels, standing_labels
 from evalpyramid._records.runs import RunRecord, TaskRecord, TrialRecord
 from evalpyramid._store.store import Store
 
+_OUTAGE = 0.2  # of trials erred through no fault of the agent, above which a run is passed over
+
 
 def load_baseline(
-    store: Store, reference: str, folder: Path, run: str | None = None, name: str | None = None
+    store: Store,
+    reference: str,
+    folder: Path,
+    run: str | None = None,
+    name: str | None = None,
+    *,
+    live: bool = False,
 ) -> Baseline:
-    """A stored run or a baseline file, for the run with this id and name to be held to."""
+    """A stored run or a baseline file, for the run with this id and name to be held to.
+
+    With `live`, a reference that fits several runs means a live one that ended, if any did.
+    """
     held = store.runs.find(run) if run else None
     first_id = held.copy_of or held.id if held else run
-    return fit_to_serve(find_baseline(store, reference, folder, first_id, name))
+    return fit_to_serve(find_baseline(store, reference, folder, first_id, name, live=live))
 
 
 def find_baseline(
-    store: Store | None, reference: str, folder: Path, run: str | None, name: str | None
+    store: Store | None,
+    reference: str,
+    folder: Path,
+    run: str | None,
+    name: str | None,
+    *,
+    live: bool = False,
 ) -> Baseline:
     """`latest` and a reused name pass over `run` itself, and over runs that did not meet their own
     baselines: otherwise a retry would be compared with the very drop that stopped it."""
@@ -30,6 +47,9 @@ def find_baseline(
     if not store or not others:
         return read_run_or_file(store, reference, folder)
     moves = is_moving(reference, matching) or reference == name
+    if live:
+        newest = next((i for i, one in enumerate(others) if _is_live(store, one)), 0)
+        others = others[newest:]
     for other in others:
         if not moves or baseline_decision(store, other) in (None, "ship"):
             return read_run(store, other)
@@ -37,6 +57,17 @@ def find_baseline(
         f"No run that {reference!r} could mean met its own baseline, so none can be one. Name "
         f"another run or a file. To accept the newest as it is, give its id: {others[0].id}"
     )
+
+
+def _is_live(store: Store, run: RunRecord) -> bool:
+    grading, tallies = store.runs.grading(run.id), store.tallies.of_run(run.id)
+    if not grading.finished or grading.stopped or grading.policy.recordings or run.replay_of:
+        return False
+    # A promoted test that plays its own recording does so in every run.
+    reuses = any(one.reused and not one.replayed.trials for one in tallies)
+    erred = [one for one in tallies if one.grade and one.grade.erred not in (None, "agent")]
+    lost = sum(one.trials for one in erred if not one.superseded)
+    return not reuses and lost <= _OUTAGE * sum(one.trials for one in tallies)
 
 
 def is_moving(reference: str, matching: list[RunRecord]) -> bool:

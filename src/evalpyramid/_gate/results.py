@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import add, sub
 
@@ -106,6 +106,7 @@ class TaskFigures:
             self.reused_running += tally.running
         else:
             self.running += tally.paid
+            self.reused_running += replace(tally.replayed, trials=0)
         self.replayed += tally.replayed
         self.grading += tally.grading
         if tally.superseded:
@@ -119,7 +120,7 @@ class TaskFigures:
         self.outcomes.failed += tally.trials if outcome == "failed" else 0
         self.outcomes.errored += tally.trials if outcome == "errored" else 0
         self.awaiting_people += tally.trials if outcome == "pending" else 0
-        if tally.reused:
+        if tally.repeats:
             self.reused = Count(self.reused.passed + passed, self.reused.trials + tally.trials)
 
 

@@ -40,14 +40,18 @@ def _pass_rates(facts: Facts) -> list[Reason]:
     if tested := results.tested:
         reasons = [Reason(tested.decision, text) for text in tested.reasons]
         # The test leaves reused trials out, but one that failed still counts against its task.
+        is_left_out = not (policy.reuses or results.run.sequential)
         flawless = [
-            t for t in results.tasks if t.reused.trials and policy.required_of(t.record) == 1
+            task
+            for task in results.tasks
+            if task.reused.trials and is_left_out and policy.required_of(task.record) == 1
         ]
         missed = [f"{t.record.name} {shortfall(t, 1)}" for t in flawless if t.misses(1)]
         reasons += [Reason("block", why) for why in name_some(missed, "tasks had failed trials")]
     else:
         reasons = [*_task_rates(results), *_suite_rate(results)]
-    if not reasons and results is facts.results and results.pass_rate is not None:
+    is_free = not reasons and results is facts.results and not policy.reuses
+    if is_free and results.pass_rate is not None:
         return [Reason("ship", f"The pass rate is {percent(results.pass_rate)}; none is required.")]
     return reasons
 
@@ -187,7 +191,10 @@ def _never_met(tool: str | None, kind: str, nth: int | None) -> str:
 
 
 def _replay(facts: Facts) -> Iterator[Reason]:
-    run = facts.results.run
+    run, policy = facts.results.run, facts.results.policy
+    if policy.recordings and policy.confidence and facts.results.reused and not policy.reuses:
+        text = "Its trials were played on another baseline, and show nothing at a confidence."
+        yield Reason("undecided", text)
     if not run.replay_of:
         return
     if run.only_trial:
@@ -211,7 +218,13 @@ def _caveats(facts: Facts) -> Iterator[Reason]:
             "The trials were only re-graded, and may not be of today's agent. Changed since they "
             f"were run: {shorten(', '.join(outdated), 200)}.",
         )
-    if results.reused and not results.run.replay_of:
+    if results.reused and results.policy.recordings:
+        yield Reason(
+            None,
+            f"{results.reused:,} of {results.outcomes.planned:,} trials were replayed, in whole or "
+            "in part. They show what the change did, and not how good the agent is.",
+        )
+    elif results.reused and not results.run.replay_of:
         how = "replayed or reused" if results.replayed.requests else "reused, not rerun"
         yield Reason(None, f"{results.reused:,} of {results.outcomes.planned:,} trials were {how}.")
     left_out = [c for c in results.checks if c.mandatory and c.verdicts["left out"] == c.total]

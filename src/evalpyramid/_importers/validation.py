@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import datetime
+from types import NoneType
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -166,6 +167,10 @@ def _check_header(header: Header) -> None:
         _require(datetime.fromisoformat(moment).tzinfo, f"{moment} has no time zone")
     _require(len({task.id for task in header.tasks}) == len(header.tasks), "a task is repeated")
     _require(all(task.trials <= MAX_TRIALS for task in header.tasks), "too many trials are planned")
+    for task in header.tasks:
+        _require(task.follow_ups < max(task.trials, 1), f"{task.id} has only follow-ups")
+        kinds = {(type(one[0]), type(one[1])) if len(one) == 2 else () for one in task.recorded}
+        _require(kinds <= {(bool, bool), (NoneType, bool)}, f"{task.id} has a bad 'recorded'")
 
 
 _CHECKS: dict[type, Any] = {

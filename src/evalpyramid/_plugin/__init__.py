@@ -51,16 +51,23 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     early_config.add_cleanup(compat.import_plainly())
     given = vars(early_config.known_args_namespace)
     with contextlib.suppress(Error):  # the session reports bad settings, if there is one
-        asked = any(given.get(f"eval_{name}") is not None for name in flag_arguments())
-        if asked or load_settings(early_config.rootpath).changed:
+        root = early_config.rootpath
+        options = {name: given.get(f"eval_{name}") for name in flag_arguments()}
+        if asked := any(value is not None for value in options.values()):
             watch_reads(early_config)  # to see what is read at import, as a stored run's was
-        if reference := given.get("eval_replay"):  # a conftest.py may make the agent's client
-            from evalpyramid._engine import replay
+        settings = load_settings(root, profile=options.pop("profile"), overrides=options)
+        if settings.changed and not asked:
+            watch_reads(early_config)
+        if settings.replay or settings.reuse or settings.resume:
+            from evalpyramid._engine import replay  # a conftest.py may make the agent's client
             from evalpyramid._store.store import Store
 
-            with Store(store_folder(early_config.rootpath)) as store:
-                run, _ = replay.find_recorded(store, reference)
-            early_config.add_cleanup(replay.stand_in_for_keys(run))
+            with Store(store_folder(root)) as store:
+                if settings.replay:
+                    keys = replay.find_recorded(store, settings.replay)[0].keys
+                else:
+                    keys = replay.keys_for_reuse(store, settings, root)
+            early_config.add_cleanup(replay.stand_in_for_keys(keys))
 
 
 def watch_reads(config: pytest.Config) -> "Watch":

@@ -144,10 +144,14 @@ class Collection:
     def _repeat(self, metafunc: pytest.Metafunc) -> None:
         """An item for each trial, so that each has fresh fixtures."""
         node = metafunc.definition.nodeid
-        record = _marked_options(metafunc.definition).record(self._run.settings)
+        marked = _marked_options(metafunc.definition)
+        record = marked.record(self._run.settings)
         for tag in record.tags:
             self._mark(tag)
         earlier = [t.trials for id, t in self._run.mode.stored.items() if id.split("[")[0] == node]
+        if metafunc.definition.get_closest_marker(MARK) and not marked.trials:
+            recorded = self._run.baseline_trials.items()
+            earlier += [trials for id, trials in recorded if id.split("[")[0] == node]
         as_stored = earlier and not self._run.mode.calls_agents
         if (trials := max(earlier if as_stored else [*earlier, record.trials])) > 1:
             metafunc.fixturenames.append(PARAMETER)

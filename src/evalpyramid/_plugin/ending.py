@@ -68,7 +68,7 @@ class Ending:
         if self._summary:
             from evalpyramid._reports.markdown import write_step_summary
 
-            write_step_summary(self._summary)
+            write_step_summary(self._run.open_store(), self._summary)
 
     def _conclude(self, session: pytest.Session) -> bool:
         run, outcomes = self._run, self._listener.outcomes

@@ -27,6 +27,8 @@ HOW_TO_OBSERVE = (
     "make it a tool of the task's env= that the agent calls through its `tools` parameter, or name "
     "its function in ep.intercept"
 )
+# How much of a trial was played on a recording. "whole": no request differed, and none was left.
+Replayed: TypeAlias = Literal["none", "part", "whole"]
 FORBIDDEN = "forbidden: "  # before a tool's name, how a trial ended that was stopped at its call
 NOT_RECORDED = "the text of model calls was not kept, since the settings have record = false"
 HANDOFF = "transfer_to_"  # how frameworks begin the name of a tool that hands off
@@ -243,6 +245,25 @@ class Evidence:
     def has_whole_recording(self) -> bool:
         """Whether all that the agent's model asked for is known."""
         return bool(self.recording and self.model_calls and not self.recording.why_not_whole)
+
+    @property
+    def replayed(self) -> Replayed:
+        calls = (call for part in self.parts if part.recording for call in part.recording.calls)
+        if not any(call.replayed for call in calls):
+            return "none"
+        return "part" if self.differed else "whole"
+
+    @property
+    def differed(self) -> str | None:
+        """Where a trial that was played on a recording left it, in words."""
+        recordings = [part.recording or Recording() for part in self.parts]
+        if words := next((one.differed for one in recordings if one.differed), None):
+            return words
+        if any(one.unplayed for one in recordings):
+            return "a recorded model call that is no longer made"
+        replayed = [call.replayed for one in recordings for call in one.calls]
+        is_whole = all(replayed) and all(one.calls and not one.gap for one in recordings)
+        return "a model call that was not seen" if any(replayed) and not is_whole else None
 
     @property
     def asked_calls(self) -> list[Call]:

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.evidence import Evidence, Replayed
 from evalpyramid._records.grades import Grade, Outcome
 from evalpyramid._records.values import Json
 
 Severity: TypeAlias = Literal["low", "normal", "high", "critical"]
 Scope: TypeAlias = Literal["component", "integration", "system"]
 Decision: TypeAlias = Literal["ship", "block", "undecided"]
-# How much of a trial was played on a recording. "whole": no request differed, and none was left.
-Replayed: TypeAlias = Literal["none", "part", "whole"]
 
 
 class Count(NamedTuple):
@@ -165,6 +163,7 @@ class RunRecord:
     arguments: list[str] = field(default_factory=list)  # pytest's; for an import, the file names
     commit: str | None = None
     dirty: bool | None = None
+    branch: str | None = None
     fingerprint: str | None = None  # of the task set; for an import, of what was read
     profile: str | None = None
     partial: str | None = None  # how the selection falls short of the suite, in words

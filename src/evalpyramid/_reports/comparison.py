@@ -1,11 +1,24 @@
 """A comparison in sentences, for the terminal and for Markdown."""
 
-from evalpyramid._gate.comparison import FIGURES, MOVEMENTS, Comparison, Figure, TaskChange, points
+from collections.abc import Iterator
+
+from evalpyramid._gate.comparison import (
+    FIGURES,
+    MOVEMENTS,
+    NO_RECORDING,
+    Comparison,
+    Figure,
+    Reuse,
+    TaskChange,
+    points,
+)
 from evalpyramid._records.describe import counted, dollars, duration, percent, printable
+from evalpyramid._records.runs import TaskRecord
 from evalpyramid._reports.text import Page
 from evalpyramid._statistics.intervals import Interval
 
 _MOST_CONFIRMED, _MOST_UNCONFIRMED = 20, 5
+_MOST_PLACES = 8
 _STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold"}
 
 
@@ -30,10 +43,7 @@ def write_comparison(page: Page, comparison: Comparison) -> None:
     page.gap()
     page.paragraph(headline, style=_STYLES[comparison.verdict])
     for line in details:
-        if line.startswith(" "):
-            page.line(line)
-        else:
-            page.paragraph(line)
+        page.paragraph(line.lstrip(), first="  " if line.startswith(" ") else "")
 
 
 def _headline(comparison: Comparison) -> str:
@@ -114,7 +124,8 @@ def _listed(changes: list[TaskChange], most: int) -> list[str]:
 
 
 def what_changed(comparison: Comparison) -> list[str]:
-    lines = [
+    lines = [*_reuse(comparison.reuse)] if comparison.reuse else []
+    lines += [
         f"{verb}, and so not compared: {_first_of(tasks)}."
         for tasks, verb in ((comparison.added, "Added"), (comparison.removed, "Missing now"))
         if tasks
@@ -124,7 +135,7 @@ def what_changed(comparison: Comparison) -> list[str]:
         lines.append("What changed between the runs is unknown: they do not both record it.")
     elif comparison.changes:
         lines.append(f"Changed between the runs: {'; '.join(comparison.changes)}.")
-    else:
+    elif not comparison.reuse:
         other = "other code may be the cause, or " if comparison.edited or was != now else ""
         moved = comparison.verdict != "unclear" or any(t.confirmed for t in comparison.tasks)
         lines.append(
@@ -139,5 +150,22 @@ def what_changed(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _first_of(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+def _reuse(reuse: Reuse) -> Iterator[str]:
+    touched = {task for tasks in reuse.touched.values() for task in tasks}
+    yield f"The change touched {counted(len(touched), 'task') if touched else 'no task'}."
+    for where, tasks in [*reuse.touched.items()][:_MOST_PLACES]:
+        names = _first_of([TaskRecord(task).name for task in tasks], _MOST_CONFIRMED)
+        yield f"  {where}, in {counted(len(tasks), 'task')}: {names}"
+    if len(reuse.touched) > _MOST_PLACES:
+        yield f"  and {len(reuse.touched) - _MOST_PLACES:,} more places, which `show --json` lists"
+    saved = "" if reuse.saved_usd is None else f", which saved {dollars(reuse.saved_usd)}"
+    yield f"Model calls: {reuse.live_calls:,} live and {reuse.replayed_calls:,} replayed{saved}."
+    if not reuse.replayed_calls and reuse.touched.keys() - {NO_RECORDING}:
+        yield (
+            "Every trial differed at its first request, so replay saved nothing. If that is only "
+            "a date or an id, declare it in replay_patterns."
+        )
+
+
+def _first_of(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -2,27 +2,34 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from evalpyramid._gate.results import Results
+from evalpyramid._gate.results import Results, check_title
 from evalpyramid._gate.summary import Summary
 from evalpyramid._records.describe import counted, dollars, percent, printable, shorten
+from evalpyramid._records.runs import TaskRecord, TrialRecord
+from evalpyramid._records.values import as_text, is_missing
 from evalpyramid._reports.comparison import comparison_lines
-from evalpyramid._reports.text import describe_run, rate_range, task_names
+from evalpyramid._reports.text import describe_run, rate_range, show_command, task_names
+from evalpyramid._store.store import Store
 
 _MOST_ROWS = 25
+_MOST_WORSE, _MOST_QUOTED = 15, 250
+_LOST = ("failed", "errored")
 _MOST_CHARACTERS = 600  # of one line, so that the whole fits in a comment
 _MARKS = {"ship": "✅", "block": "❌", "undecided": "❔"}
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$]|^[-+=]|(?<=\d)[.)](?= )|:(?=[\w/+-])|(?<=www)\.", re.I)
 
 
-def render_markdown(summary: Summary) -> str:
+def render_markdown(store: Store, summary: Summary) -> str:
     results, decision = summary.results, summary.gate.decision
     sections = [
         [f"## {_MARKS[decision]} evalpyramid: {decision}"],
         [_escaped(_about(results))],
         [f"- {_escaped(reason)}" for reason in summary.gate.reasons],
+        _worse(store, summary),
         _figures(results),
         _comparison(summary),
         _tasks(results),
@@ -32,13 +39,13 @@ def render_markdown(summary: Summary) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
-def write_step_summary(summary: Summary) -> None:
+def write_step_summary(store: Store, summary: Summary) -> None:
     """Add to the page of the GitHub Actions job, if this is one. The gate does not depend on it."""
     if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
         return
     try:
         with open(path, "a", encoding="utf-8") as page:
-            page.write(f"\n{render_markdown(summary)}")
+            page.write(f"\n{render_markdown(store, summary)}")
     except OSError as error:
         print(f"evalpyramid: GITHUB_STEP_SUMMARY cannot be written: {error}", file=sys.stderr)
 
@@ -84,6 +91,48 @@ def _comparison(summary: Summary) -> list[str]:
         f"{'  ' if line.startswith(' ') else ''}- {_escaped(line)}"
         for line in comparison_lines(summary.comparison)
     ]
+
+
+def _worse(store: Store, summary: Summary) -> list[str]:
+    """For each task that got worse: what broke, in one trial, and how to see that again."""
+    run, comparison = summary.results.run, summary.comparison
+    worse = [change for change in comparison.tasks if change.is_worse] if comparison else []
+    lines = []
+    for change in worse[:_MOST_WORSE]:
+        lost = [e for e in store.tallies.entries(run.id, change.task) if e.outcome in _LOST]
+        if not lost:
+            continue
+        # One that the change touched says more than a failure that was only replayed.
+        trial = store.trials.get(min(lost, key=lambda entry: entry.replayed == "whole").id)
+        counts = "{}/{} to {}/{}".format(*change.base, *change.new)
+        chance = "" if change.confirmed else ", which could be chance"
+        lines += ["", f"**{_escaped(TaskRecord(change.task).name)}**: {counts}{chance}", ""]
+        lines += [f"- {_escaped(line)}" for line in _what_broke(trial)]
+        command = show_command(run.id, change.task, trial.number)
+        if run.records and trial.evidence.has_whole_recording:
+            command = f"pytest {shlex.quote(change.task)} --eval-replay {run.id}:{trial.number}"
+        lines += ["", f"```sh\n{' '.join(printable(command).splitlines())}\n```"]
+    rest = ["", f"And {len(worse) - _MOST_WORSE:,} more."] if worse[_MOST_WORSE:] else []
+    return ["### Tasks that got worse", *lines, *rest] if lines else []
+
+
+def _what_broke(trial: TrialRecord) -> Iterator[str]:
+    evidence, checks = trial.evidence, trial.grade.checks if trial.grade else []
+    broken = [check for check in checks if check.mandatory and check.verdict in ("fail", "unknown")]
+    if failure := evidence.failure:
+        yield f"The {failure.who} erred: {shorten(failure.message, _MOST_QUOTED)}"
+    elif broken:
+        message = shorten(broken[0].message, _MOST_QUOTED)
+        yield f"Check: {check_title(broken[0], trial.task)}{': ' if message else ''}{message}"
+    named = {tool for check in broken[:1] for tool in check.tools}
+    calls = [call for part in evidence.parts for call in part.calls]
+    where = evidence.differed or ""
+    telling = [call for call in calls if call.name in named or f"`{call.name}`" in where]
+    if call := next(iter(telling or calls[-1:]), None):
+        given, result = (shorten(as_text(v), _MOST_QUOTED) for v in (call.arguments, call.result))
+        yield f"Call: {call.name} {given} gave {call.error or result}"
+    if not is_missing(evidence.reply):
+        yield f"Reply: {shorten(as_text(evidence.reply), _MOST_QUOTED)}"
 
 
 def _tasks(results: Results) -> list[str]:

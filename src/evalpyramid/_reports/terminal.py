@@ -67,6 +67,7 @@ def _header(page: Page, results: Results) -> None:
         f"named {run.name}" if run.name else "",
         f"profile {run.profile}" if run.profile else "",
         f"commit {run.commit[:8]}{' with changes' if run.dirty else ''}" if run.commit else "",
+        f"branch {run.branch}" if run.branch else "",
         "imported, so its evidence is as reported" if run.origin == "import" else "",
         f"grading {results.grading.number}" if results.grading.number > 1 else "",
     ]

@@ -107,7 +107,8 @@ def describe_run(run: RunRecord) -> str:
     made = {"pytest": "from pytest", "import": "imported", "demo": "from the demo"}[origin(run)]
     changes = " with changes" if run.dirty else ""
     commit = f"commit {run.commit[:8]}{changes}" if run.commit else "no commit"
-    return f"Run {run.id}{name}, {made}, {commit}"
+    branch = f" on {run.branch}" if run.branch else ""
+    return f"Run {run.id}{name}, {made}, {commit}{branch}"
 
 
 def write_decision(page: Page, gate: Gate) -> None:

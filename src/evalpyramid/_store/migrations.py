@@ -79,6 +79,9 @@ MIGRATIONS: list[list[str]] = [
         "ALTER TABLE trials ADD COLUMN replayed INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE trials ADD COLUMN replayed_tokens INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE trials ADD COLUMN replayed_cost REAL NOT NULL DEFAULT 0",
+        # How much of it was played back, and where it left its recording.
+        "ALTER TABLE trials ADD COLUMN played TEXT NOT NULL DEFAULT 'none'",
+        "ALTER TABLE trials ADD COLUMN differed TEXT",
     ],
 ]
 FORMAT = len(MIGRATIONS)

@@ -76,9 +76,19 @@ class Runs:
         return self.matching("latest")[:limit]
 
     def matching(self, reference: str) -> list[RunRecord]:
-        """The runs that have this id or name, or all for `latest`, in the order of `all`."""
+        """The runs that have this id or name, or all for `latest`, in the order of `all`.
+
+        Failing those, the whole runs of a BRANCH or a BRANCH@COMMIT as it was committed.
+        """
         rows = self._database.read(
             "SELECT record FROM runs WHERE ? IN (id, name, 'latest') ORDER BY position DESC",
+            (reference,),
+        ) or self._database.read(
+            """SELECT record FROM runs
+               WHERE ? IN (json_extract(record, '$.branch'), json_extract(record, '$.branch')
+                           || '@' || substr(json_extract(record, '$.commit'), 1, 8))
+               AND NOT json_extract(record, '$.dirty') AND json_extract(record, '$.partial') ISNULL
+               AND json_extract(record, '$.replay_of') ISNULL ORDER BY position DESC""",
             (reference,),
         )
         return sorted((RunRecord(**self._database.loads(row[0])) for row in rows), key=is_demo)

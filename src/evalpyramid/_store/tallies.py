@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalpyramid._records.evidence import Evidence, Who, faults_met
+from evalpyramid._records.evidence import Evidence, Replayed, Who, faults_met
 from evalpyramid._records.grades import Grade, Label, Outcome, apply_labels, standing_labels
 from evalpyramid._records.runs import Launch, Spend
 from evalpyramid._store.database import Database, Shared
@@ -35,6 +35,7 @@ class Tally:
     running: Spend  # as if nothing had been replayed
     grading: Spend
     replayed: Spend  # the part of `running` that was
+    repeats: bool  # they are reused or replayed, in whole or in part, and so no new evidence
 
     @property
     def paid(self) -> Spend:
@@ -62,13 +63,18 @@ class Entry:
     run_erred: Who | None
     reused: bool
     seconds: float | None
+    replayed: Replayed
+
+    @property
+    def repeats(self) -> bool:
+        return self.reused or self.replayed != "none"
 
     @property
     def outcome(self) -> Outcome:
         return self.grade.outcome if self.grade else "pending"
 
     def as_launch(self) -> Launch:
-        return Launch(self.task, self.number, None, self.outcome)
+        return Launch(self.task, self.number, None, self.outcome, self.replayed)
 
 
 class Tallies:
@@ -95,11 +101,12 @@ class Tallies:
             f"""SELECT tasks.id, shape, erred, error_kind, reused_from IS NOT NULL AS reused,
                        superseded, count(*), min(trials.id), count(seconds), total(seconds),
                        {spend.format("trials")}, count(shape), {spend.format("grades")},
-                       sum(replayed > 0), sum(replayed_tokens), sum(replayed_cost), sum(replayed)
+                       sum(replayed > 0), sum(replayed_tokens), sum(replayed_cost), sum(replayed),
+                       played != 'none'
                 {_JOIN} WHERE {"run" if task is None else "tasks.key"} = ?
                 GROUP BY tasks.key, shape, erred, error_kind, reused, superseded,
                          erred NOT NULL AND trials.requests > 0, replayed > 0,
-                         replayed = trials.requests,
+                         replayed = trials.requests, played != 'none',
                          {"(SELECT trial FROM labels WHERE trial = trials.id)" if labels else "''"}
             """,
             (run if task is None else self._runs.task_key(run, task),),
@@ -121,6 +128,7 @@ class Tallies:
             Spend.from_sums(count, *sums[:5]),
             Spend.from_sums(*sums[5:11]),
             Spend(sums[11], sums[12], sums[13], requests=sums[14]),
+            bool(reused or sums[15]),
         )
 
     def entries(
@@ -129,15 +137,15 @@ class Tallies:
         """Task by task, in order of number; or `only` the one of that number."""
         labels = self._standing_labels(run)
         for name in [record.id for record in self._runs.tasks(run)] if task is None else [task]:
-            for id, number, attempt, shape, erred, reused, seconds in self._database.read(
+            for id, number, attempt, shape, erred, reused, *rest in self._database.read(
                 f"""SELECT trials.id, number, attempt, shape, erred, reused_from IS NOT NULL,
-                           seconds
+                           seconds, played
                     {_JOIN} WHERE tasks.key = ? AND number BETWEEN ? AND ? AND NOT superseded
                     ORDER BY number""",
                 (self._runs.task_key(run, name), only or -sys.maxsize, only or sys.maxsize),
             ):
                 grade = self._grade(shape, labels.get(id), erred)
-                yield Entry(id, name, number, attempt, grade, erred, bool(reused), seconds)
+                yield Entry(id, name, number, attempt, grade, erred, bool(reused), *rest)
 
     def latency(self, run: str, quantile: float, *, timed: int) -> float | None:
         """`timed` is how many of the run's trials have a time."""
@@ -159,6 +167,14 @@ class Tallies:
             offered = [tool["name"] for tool in self._shared.value(tools)]
             use = self._shared.value(called)
             yield task, offered, use["tools"] if isinstance(use, dict) else use
+
+    def touched(self, run: str) -> Iterator[tuple[str, str | None]]:
+        """Each task with a trial that was not replayed whole, and where that left its recording."""
+        yield from self._database.read(
+            "SELECT DISTINCT tasks.id, differed FROM tasks CROSS JOIN trials "
+            "ON trials.task = tasks.key WHERE run = ? AND NOT superseded AND played != 'whole'",
+            (run,),
+        )
 
     def faults_met(self, run: str, task: str) -> Iterator[Sequence[Any]]:
         """As `faults_met` of evidence gives them, over the trials of a task."""
@@ -192,18 +208,17 @@ class Tallies:
 
     def launches(self, run: str) -> list[Launch]:
         """In launch order, each with its outcome."""
-        outcomes = {(entry.task, entry.number): entry.outcome for entry in self.entries(run)}
+        ended = {(entry.task, entry.number): entry.as_launch() for entry in self.entries(run)}
         rows = self._database.read(
             "SELECT tasks.id, number, draw FROM launches JOIN tasks ON tasks.key = launches.task "
             "WHERE run = ? ORDER BY position",
             (run,),
         )
-        return [
-            Launch(
-                task, number, self._database.loads(draw), outcomes.get((task, number), "pending")
-            )
-            for task, number, draw in rows
-        ]
+        launches = []
+        for task, number, draw in rows:
+            launches.append(ended.get((task, number)) or Launch(task, number))
+            launches[-1].draw = self._database.loads(draw)
+        return launches
 
     def _standing_labels(self, run: str) -> dict[int, list[Label]]:
         by_trial = defaultdict(list)

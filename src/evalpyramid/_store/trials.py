@@ -138,8 +138,9 @@ class Trials:
         row += _replayed(evidence)
         if altered:
             evidence = self._evidence(body, tools)
-        record = TrialRecord(trial.task, trial.number, evidence, trial.grade, *place, id)
         is_recorded = evidence.recording or any(part.recording for part in evidence.further)
+        row += (evidence.replayed, evidence.differed) if is_recorded else ("none", None)
+        record = TrialRecord(trial.task, trial.number, evidence, trial.grade, *place, id)
         return _Prepared(record, row, zlib.compress(body.encode(), 1) if is_recorded else body)
 
     def _tools(self, tools: list[ToolSpec]) -> int:

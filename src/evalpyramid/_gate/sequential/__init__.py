@@ -11,7 +11,7 @@ from evalpyramid._gate.sequential.cost import (
     refuse_unreachable,
 )
 from evalpyramid._gate.sequential.decision import SequentialResult, decide_fixed, decide_sequential
-from evalpyramid._gate.sequential.paired import PairedTest, has_broken, paired_reasons
+from evalpyramid._gate.sequential.paired import PairedTest, paired_reasons
 from evalpyramid._gate.sequential.plan import SequentialPlan, is_paired, trial_limit
 from evalpyramid._gate.sequential.tasks import PairedTask, Pairing
 
@@ -28,7 +28,6 @@ __all__ = [
     "decide_fixed",
     "decide_sequential",
     "fixed_rounds",
-    "has_broken",
     "is_paired",
     "paired_reasons",
     "refuse_baseline",

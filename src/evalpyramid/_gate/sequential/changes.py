@@ -2,19 +2,26 @@
 
 import heapq
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
+from statistics import fmean
 from typing import NamedTuple
 
 from evalpyramid._gate.baseline import Baseline, TaskResult
-from evalpyramid._gate.decision import Reason, worst
-from evalpyramid._gate.sequential.cost import trial_duration
+from evalpyramid._gate.decision import EXIT_CODES, Reason, worst
+from evalpyramid._gate.sequential.claims import Demands
+from evalpyramid._gate.sequential.cost import Scenario, trial_duration
 from evalpyramid._gate.sequential.decision import decide_sequential
 from evalpyramid._gate.sequential.paired import PairedTest, paired_reasons
 from evalpyramid._gate.sequential.plan import SequentialPlan
-from evalpyramid._records.runs import Decision, Launch, Policy, Replayed, TaskRecord
+from evalpyramid._records.evidence import Replayed
+from evalpyramid._records.runs import Decision, Launch, Policy, TaskRecord
+from evalpyramid._statistics.intervals import pass_rate
+from evalpyramid._statistics.staking import Forecaster
 
 _REPLAY_DURATION = 0.01  # of a live trial's
+_FEWEST_RUNS, _MOST_RUNS, _MOST_TRIALS = 5, 40, 25_000  # simulated for each kind of change
 
 
 @dataclass
@@ -37,6 +44,70 @@ class SimulatedChange(NamedTuple):
     broken: list[str]
 
 
+@dataclass
+class Price:
+    """How the gate goes for one kind of change."""
+
+    change: str
+    runs: int  # simulated
+    ship: float
+    block: float
+    undecided: float
+    trials: float  # whole live ones: the mean
+    trials_p90: int
+    seconds: float | None
+    cost_usd: float | None
+
+
+def price_changes(scenario: Scenario, concurrency: int) -> Iterator[Price]:
+    """For an agent like the one of the policy's baseline."""
+    baseline = Baseline.from_json(scenario.policy.baseline)
+    tasks = [task for task in scenario.tasks if task.id in baseline.tasks]
+    counts = {task.id: baseline.comparable(task.id) for task in tasks}
+    guess = min(max(pass_rate(counts.values()), 0.01), 0.99)
+    rates = dict(zip(counts, Forecaster([*counts.values()], guess).forecast().rates, strict=True))
+    # No few trials tell how rarely such a task fails, and any guess would drown the other figures.
+    flawless = Demands.of(tasks, scenario.policy).flawless
+    rates |= {task: pass_rate([counts[task]]) for task in flawless}
+    steadiest = max(rates, key=lambda task: (task not in flawless, rates[task]))
+    source = random.Random(0)
+
+    def tenth() -> dict[str, float]:
+        return {task: rates[task] for task in source.sample([*rates], ceil(len(rates) / 10))}
+
+    kinds: dict[str, Callable[[], Mapping[str, float]]] = {
+        "touches nothing": dict,
+        "touches a tenth of the tasks": tenth,
+        "touches every task": lambda: rates,
+        "breaks one task, and touches all": lambda: rates | {steadiest: 0.0},
+    }
+    depths = {task: count.trials for task, count in counts.items()}
+    times = min(max(_MOST_TRIALS // sum(depths.values()), _FEWEST_RUNS), _MOST_RUNS)
+    for kind, touched in kinds.items():
+        runs = [
+            simulate_change(
+                tasks,
+                scenario.policy,
+                Change(rates, touched()),
+                baseline_trials=depths,
+                concurrency=concurrency,
+                source=source,
+            )
+            for _ in range(times)
+        ]
+        shares = (sum(run.decision == one for run in runs) / times for one in EXIT_CODES)
+        costs, seconds, usd = sorted(run.cost for run in runs), scenario.seconds, scenario.cost_usd
+        yield Price(
+            kind,
+            times,
+            **dict(zip(EXIT_CODES, shares, strict=True)),
+            trials=fmean(costs),
+            trials_p90=ceil(costs[ceil(0.9 * times) - 1]),
+            seconds=None if seconds is None else fmean(run.duration for run in runs) * seconds,
+            cost_usd=None if usd is None else fmean(costs) * usd,
+        )
+
+
 def simulate_change(
     tasks: Sequence[TaskRecord],
     policy: Policy,
@@ -56,7 +127,10 @@ def simulate_change(
     results = {task: TaskResult(sum(passes), len(passes)) for task, passes in recorded.items()}
     baseline = Baseline("base", tasks=results).to_json()
     policy = replace(policy, baseline=baseline, recordings="base" if reuse else None)
-    tasks = [replace(t, recorded=[[passed, True] for passed in recorded[t.id]]) for t in tasks]
+    tasks = [
+        replace(t, follow_ups=0, recorded=[[passed, True] for passed in recorded[t.id]])
+        for t in tasks
+    ]
     seed = source.getrandbits(32)
     plan = SequentialPlan(tasks, policy, history={}, seed=seed, paired=True)
     launches: list[Launch] = []
@@ -80,7 +154,7 @@ def simulate_change(
     test.add_all(launches)
     others = Reason(decide_sequential(tasks, policy, launches).decision, "")
     reasons = [*paired_reasons(test, "the baseline", ""), others]
-    broken = [task.record.id for task in test.that_stand("broken")]
+    broken = [task.record.id for task in test.broken()]
     return SimulatedChange(worst(reasons), cost, clock, broken)
 
 

@@ -60,7 +60,7 @@ def refuse_unreachable(
             f"A confidence of {percent(demands.confidence)} needs a pass rate to be confident "
             "about. Add --eval-min-pass-rate, such as 0.9, or set min_pass_rate on a task."
         )
-    if demands.suite == 1:
+    if policy.min_pass_rate == 1:
         raise Error(
             "The suite cannot meet its gate: no number of trials shows a pass rate of 100%. Lower "
             "--eval-min-pass-rate, or leave out --eval-confidence to require that all trials pass."

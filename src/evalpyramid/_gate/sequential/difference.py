@@ -32,7 +32,7 @@ class _Reading:
 
     task: PairedTask
     best: Count  # the baseline, with what is in doubt taken as passed
-    worst: Count
+    worst: Count  # and as it was stored
     use: Use = Use()  # noqa: RUF009
     touched: int = 0  # turns
     changed: bool = False  # a trial was touched, or came out otherwise
@@ -51,7 +51,7 @@ class Difference:
         self._held = set(held)
         self._readings = [_Reading(tasks[id], *_bounds(tasks[id], baseline)) for id in held]
         counts = [reading.worst for reading in self._readings]
-        self.base_rate = (pass_rate(counts) + pass_rate(one.best for one in self._readings)) / 2
+        self.base_rate = pass_rate(counts)
         # What ship has to rule out, if anything. A replay shows no rate, so a threshold for the
         # suite becomes the drop that would take the baseline down to it.
         floors = [-policy.margin] if must_show_margin(policy) else []
@@ -186,7 +186,7 @@ class Difference:
         outcomes = [trial.outcome for trial in trials]
         passed, pending = (outcomes.count(kind) / len(trials) for kind in ("passed", "pending"))
         if not pending:
-            self._total += passed - (best + worst) / 2
+            self._total += passed - worst
             self._seen += 1
         reading.touched += trials[0].replayed != "whole"
         reading.changed = reading.changed or not _is_as_recorded(task, trials[0])
@@ -224,7 +224,7 @@ def _bounds(task: PairedTask, baseline: Baseline) -> tuple[Count, Count]:
     if not (recorded := task.recorded[: baseline.comparable(id).trials]):
         return baseline.at_extreme(id, best=True), baseline.at_extreme(id, best=False)
     best = sum(bool(passed) or not holds for passed, holds in recorded)
-    worst = sum(bool(passed) and holds for passed, holds in recorded)
+    worst = sum(bool(passed) for passed, _ in recorded)
     return Count(best, len(recorded)), Count(worst, len(recorded))
 
 
@@ -233,14 +233,14 @@ def _means(reading: _Reading) -> tuple[float, float]:
 
 
 def _references(task: PairedTask, trial: Launch) -> tuple[float, float]:
-    """The best and the worst that the trial's recording may score under today's checks."""
+    """What the trial's recording scores under today's checks: at best, and as far as is known."""
     passed, holds = task.recorded[trial.number - 1]
     if holds:
         return passed, passed
     if trial.replayed == "whole" and passed is not None:
-        now = trial.outcome == "passed"
-        return max(passed, now), now
-    return 1.0, 0.0
+        best = max(passed, trial.outcome == "passed")
+        return best, best
+    return 1.0, bool(passed)
 
 
 def _is_as_recorded(task: PairedTask, trial: Launch) -> bool:
@@ -264,7 +264,9 @@ def can_stop_early(tasks: Sequence[TaskRecord], policy: Policy) -> bool:
     if not must_show_margin(policy):
         return False
     baseline, bar = Baseline.from_json(policy.baseline), -log(1 - (policy.confidence or 0.95))
-    counts = [baseline.at_extreme(one.id, best=True) for one in tasks if one.id in baseline.tasks]
+    if any(task.reused for task in baseline.tasks.values()):
+        return False
+    counts = [baseline.comparable(one.id) for one in tasks if one.id in baseline.tasks]
     stake = 2 * _COMFORT * bar / policy.margin  # in all, at which half of its winnings may be owed
     owed = fsum(allowance(count, stake / len(counts)) for count in counts)
     return bool(counts) and owed <= _COMFORT * bar

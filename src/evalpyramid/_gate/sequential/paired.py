@@ -9,7 +9,10 @@ from evalpyramid._gate.decision import Reason, name_some
 from evalpyramid._gate.sequential.difference import Difference
 from evalpyramid._gate.sequential.tasks import PairedTask, Pairing, Standing
 from evalpyramid._records.describe import counted, percent, shorten
-from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
+from evalpyramid._records.runs import Decision, Launch, Policy, TaskRecord
+from evalpyramid._statistics.differences import Pair, beyond_chance
+
+_MOST_SUSPECTS = 8
 
 
 class PairedTest:
@@ -68,6 +71,25 @@ class PairedTest:
             del self._wanted[task]
         return self.difference.next(launched, may_pay=self.may_pay) if self.difference else None
 
+    def next_suspect(self, launched: Mapping[str, int]) -> str | None:
+        """Where many may have broken, which ones is not worth the trials."""
+        tasks = self.that_stand("suspect", "broken")
+        owed = (t.record.id for t in tasks if not t.blocks and launched[t.record.id] < t.wanted)
+        return next(owed, None) if len(tasks) <= _MOST_SUSPECTS else None
+
+    def broken(self) -> list[PairedTask]:
+        """Those that follow-ups have shown; and, however they did in the baseline, those whose
+        rate has halved beyond chance in the trials that they had anyway."""
+        tasks = [task for task in self.tasks.values() if task.base.trials and task.count.trials]
+        pairs = [Pair(task.base, task.count) for task in tasks]
+        moved = beyond_chance(pairs, confidence=self.policy.confidence or 0.95)
+        return [
+            task
+            for index, task in enumerate(tasks)
+            if task.standing == "broken"
+            or (index in moved and task.has_halved and not self.policy.tolerates(task.record.id))
+        ]
+
     def that_stand(self, *standings: Standing) -> list[PairedTask]:
         return [task for task in self.tasks.values() if task.standing in standings]
 
@@ -82,35 +104,34 @@ def paired_reasons(test: PairedTest, base: str, go_on: str) -> list[Reason]:
     return reasons
 
 
-def has_broken(task: TaskRecord, before: Count, now: Count, base: str) -> str:
-    return (
-        f"{task.name} has broken since {base} ({_counts(before, now)}). To accept that: "
-        f"--eval-tolerate {shlex.quote(task.name)}"
-    )
-
-
-def _counts(before: Count, now: Count) -> str:
-    return "{}/{} to {}/{}".format(*before, *now)
+def _counts(task: PairedTask) -> str:
+    return "{}/{} to {}/{}".format(*task.base, *task.count)
 
 
 def _listed(tasks: Sequence[PairedTask]) -> str:
-    named = (f"{task.record.name} ({_counts(task.base, task.count)})" for task in tasks)
+    named = (f"{task.record.name} ({_counts(task)})" for task in tasks)
     return shorten(", ".join(named), 500)
 
 
 def _about_tasks(test: PairedTest, base: str, go_on: str) -> Iterator[Reason]:
-    texts = [has_broken(t.record, t.base, t.count, base) for t in test.that_stand("broken")]
+    broken = test.broken()
+    texts = [
+        f"{task.record.name} has broken since {base} ({_counts(task)}). To accept that: "
+        f"--eval-tolerate {shlex.quote(task.record.name)}"
+        for task in broken
+    ]
     yield from (Reason("block", text) for text in name_some(texts, "tasks have broken"))
     is_paired = test.difference is not None
-    if doubtful := test.that_stand("suspect", "failing"):
+    if doubtful := [t for t in test.that_stand("suspect", "failing") if t not in broken]:
         text = f"May have broken, which is not shown either way: {_listed(doubtful)}."
         if not is_paired or texts or test.blocks:
             yield Reason(None, text)
         elif test.that_stand("suspect"):
             yield Reason("undecided", f"{text} {go_on}")
-        else:
-            yield Reason("undecided", f"{text} A baseline with more trials would tell.")
-    if unclear := test.that_stand("unclear"):
+        else:  # under reuse, nothing but the baseline holds a task
+            decision: Decision | None = "undecided" if test.policy.reuses else None
+            yield Reason(decision, f"{text} A baseline with more trials would tell.")
+    if unclear := [task for task in test.that_stand("unclear") if task not in broken]:
         yield Reason(None, f"Failed, but not shown to have broken: {_listed(unclear)}.")
     tasks = test.tasks.values()
     if excused := [t for t in tasks if t.failed and test.policy.tolerates(t.record.id)]:

@@ -19,8 +19,9 @@ from evalpyramid._gate.sequential.claims import (
 )
 from evalpyramid._gate.sequential.difference import can_stop_early
 from evalpyramid._gate.sequential.paired import PairedTest
+from evalpyramid._records.evidence import Replayed
 from evalpyramid._records.grades import Outcome
-from evalpyramid._records.runs import Count, Launch, Policy, Replayed, TaskRecord
+from evalpyramid._records.runs import Count, Launch, Policy, TaskRecord
 from evalpyramid._statistics.staking import Forecaster, Stakes, both_stakes, draw_chances
 
 _DEFAULT_MAX_TRIALS, _DEFAULT_MAX_ROUNDS = 5_000, 10
@@ -67,8 +68,8 @@ class SequentialPlan:
     ) -> None:
         demands = Demands.of(tasks, policy)
         self._against = PairedTest(tasks, policy, seed=seed, paired=paired)
-        # Even after a block, each task has a trial to show whether the change has touched it.
-        self._untried = deque(demands.least_trials if policy.reuses else ())
+        self._reuses = policy.reuses
+        self._untried = deque(demands.least_trials)
         self._history = stored_history(launches) if launches else _recent(history, tasks)
         self._claims = Claims(demands, self._history)
         self._limit = trial_limit(tasks, policy)
@@ -93,7 +94,7 @@ class SequentialPlan:
             return None
         choice: tuple[str, Bets | None] | None
         if self._claims.blocked or self._failed_outright or self._against.blocks:
-            choice = self._first_trial()
+            choice = self._after_block() if self._reuses else None
         elif self._draws and self._draws.in_round:
             choice = self._draws.from_round()
         elif compared := self._against.next(self._launched):
@@ -137,11 +138,13 @@ class SequentialPlan:
         difference = self._against.difference
         self._against.may_pay = bool(difference and difference.lacks_recording)
 
-    def _first_trial(self) -> tuple[str, None] | None:
+    def _after_block(self) -> tuple[str, None] | None:
+        """Only what it takes to say which tasks the change touched, and which it broke."""
         while self._untried:
             if not self._launched[task := self._untried.popleft()]:
                 return task, None
-        return None
+        suspect = self._against.next_suspect(self._launched)
+        return (suspect, None) if suspect else None
 
     def _note(self, launch: Launch, bets: Bets | None) -> None:
         self._launched[launch.task] += 1

@@ -16,6 +16,8 @@ Standing: TypeAlias = Literal["sound", "suspect", "unclear", "failing", "broken"
 
 _WATCHED = 0.8  # the rate in the baseline from which a task is followed up
 _SOUND, _BROKEN = 0.7, 0.3  # the rates that are tested against each other
+_FAILING = 0.35  # a rate that is left undecided if the baseline cannot show it to be new
+_LOOKS = 4  # what repeating Fisher's test costs, as a number of separate tests
 _CLEARING_LEAD = 4  # passes less failures
 _LEAST_TRIALS, _MOST_TRIALS = 2, 100
 _LIVE_AT_ONCE = 4  # for a task's own threshold
@@ -30,10 +32,10 @@ class BrokenTest:
 
     @classmethod
     def of(cls, bases: Sequence[Count], confidence: float) -> "BrokenTest":
-        """Any task can fail by chance, but only one that is flaky can have had a lucky baseline."""
-        risk, flaky = 1 - confidence, sum(passed < trials for passed, trials in bases)
+        """Any task can fail by chance, but only a weak one can have had a lucky baseline."""
+        risk, flaky = 1 - confidence, sum(_rate(base) < _WATCHED for base in bases)
         deficit = log(max(1, len(bases)) / risk) / log(_SOUND / _BROKEN)
-        return cls(ceil(deficit), risk / max(1, flaky))
+        return cls(ceil(deficit), risk / max(1, flaky) / _LOOKS)
 
     def standing(self, base: Count, passed: int, failed: int) -> Standing:
         if not failed or passed - failed >= _CLEARING_LEAD:
@@ -41,6 +43,7 @@ class BrokenTest:
         fails = failed - passed >= self.deficit
         if fails and chance_of_drop(Pair(base, Count(passed, passed + failed))) <= self.risk:
             return "broken"
+        fails = fails and passed <= _FAILING * (passed + failed)
         if passed + failed >= _MOST_TRIALS or (fails and not self.can_show(base, passed)):
             return "failing" if fails else "unclear"
         return "suspect"
@@ -67,6 +70,7 @@ class PairedTask:
         self.touched = 0  # trials that were not replayed whole
         self.live = NO_TRIALS  # those of which nothing was replayed
         self._test, self._paired = pairing.test, pairing.paired
+        self._reuses = policy.reuses
         self._ahead: dict[int, Launch] = {}
         self._live_failed = 0
         self.is_new = record.id not in baseline.tasks
@@ -113,14 +117,20 @@ class PairedTask:
             return "sound"
         standing = self._test.standing(self.base, self.passed, self.failed)
         # Where the baseline stands in for other rules, it matters even that a task mostly fails.
-        if standing == "suspect" and not self._paired:
+        if standing == "suspect" and not self._reuses:
             return standing if self._test.can_show(self.base, self.passed) else "unclear"
         return standing
 
     @property
+    def has_halved(self) -> bool:
+        """In trials whose number did not depend on how they went."""
+        is_followed = self.is_watched and (self._paired or self.record.follow_ups)
+        return not is_followed and 2 * _rate(self.count) <= _rate(self.base)
+
+    @property
     def has_too_few(self) -> bool:
-        """For a task that the change has touched."""
-        return bool(self.touched) and len(self.trials) < self._least
+        least = self._least if self.touched else min(self._least, len(self.recorded))
+        return 0 < len(self.trials) < least
 
     @property
     def needs_live_trials(self) -> bool:
@@ -140,7 +150,7 @@ class PairedTask:
             wanted.append(have + self._test.least_more(self.passed, self.failed))
         if self.needs_live_trials:
             wanted.append(have + _LIVE_AT_ONCE)
-        if self._paired and self.has_too_few:
+        if self._paired and self.touched and self.has_too_few:
             wanted.append(self._least)
         if not self.touched:  # one at a time, since the next may be the one that costs
             wanted.append(min(have + 1, len(self.recorded)))

@@ -59,6 +59,11 @@ class Playback:
         calls = (call for waiting in list(self._waiting.values()) for call, _ in waiting)
         return sorted(calls, key=lambda call: call.at)
 
+    def go_live(self, where: str) -> None:
+        """No recording can stand for what is asked next. A mere replay plays on."""
+        if self._goes_live:
+            self.differed = self.differed or where
+
     def take(self, call: ModelCall, body: Json, fault: str | None = None) -> Played | None:
         """Fills `call` in, if it has a recording. `fault` is what would strike it today."""
         with self._lock:

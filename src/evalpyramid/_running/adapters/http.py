@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._models.opening import opener_for
 from evalpyramid._models.providers import check_url, provider_at
-from evalpyramid._models.recording.recorder import unwatched
+from evalpyramid._models.recording.recorder import current_recorder, unwatched
 from evalpyramid._models.usage import billed_usage, field
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.loose import count
@@ -96,6 +96,8 @@ class _HttpAgent:
         sent = {"Content-Type": "application/json", "User-Agent": "evalpyramid", **headers}
         request = urllib.request.Request(url, json.dumps(body).encode(), sent)
         patience = max(live.log.deadline - time.perf_counter(), 0) + 1
+        if self.is_a_model and (recorder := current_recorder.get()) and recorder.playback:
+            recorder.playback.go_live("the service under test, which may have changed")
         try:
             with (
                 contextlib.nullcontext() if self.is_a_model else unwatched(),
