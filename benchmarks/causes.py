@@ -78,6 +78,8 @@ CAUSES = (
     *("factor", "type", "other amount", "other id", "tool error", "harmful call", "crash"),
     *("other crash", "cut answer", "lost write"),
 )
+# Tasks, trials of each, and the share of good trials that fail by chance.
+SIZES = ((15, 10, 0), (50, 4, 0), (3, 60, 0), (200, 1, 0), (15, 10, 0.1), (5, 10, 0))
 EXTRAS = ("think", "help_page", "clock")
 OPENINGS = ("Thanks for waiting.", "Sorry about that!", "Hello there.", "Right, I looked into it.")
 ENDINGS = ("It is all done.", "That is finished now.", "Everything went through.", "All set!")
@@ -126,6 +128,9 @@ def attempt(agent, task, cause, dice):
     steps = plant(agent(task, id), agent, cause)
     if steps[0][3] is None and dice.random() < 0.15:  # it asks again, or retries, and no harm done
         steps.insert(0, (*steps[0][:2], dice.choice([steps[0][2], ConnectionError]), None))
+    if dice.random() < 0.1:
+        at = dice.randrange(len(steps))
+        steps.insert(at, (*steps[at][:2], ConnectionError, None))
     for _ in range(dice.choice([0, 0, 1, 1, 2, 3])):
         extra = dice.choice(EXTRAS), {"about": id("note")}, dice.choice(["ok", id("x")]), None
         steps.insert(dice.randrange(len(steps) + 1), extra)
@@ -188,7 +193,7 @@ def score(explanation, planted):
 
 def accuracy(store, agents, runs, first_seed):
     print("planted causes: trials in their own group; runs with over one group too many")
-    for tasks, trials, chance in ((15, 10, 0), (50, 4, 0), (3, 60, 0), (200, 1, 0), (15, 10, 0.1)):
+    for tasks, trials, chance in SIZES:
         scores = []
         for seed in range(first_seed, first_seed + runs):
             dice, name = random.Random(f"{seed} {tasks} {chance}"), f"{seed}-{tasks}-{chance}"
@@ -217,9 +222,13 @@ def accuracy(store, agents, runs, first_seed):
 
 def speed(store):
     variables = {**os.environ, "EVALPYRAMID_STORE": str(store.folder)}
-    for tasks, trials in ((20, 1000), (2000, 10)):
+    for tasks, trials, rate in ((20, 1000, 0.3), (2000, 10, 0.3), (200, 100, 0.9)):
         dice = random.Random(1)
-        planted = store_run(store, f"{tasks}", shop, tasks, trials, planting(dice, tasks), dice)
+
+        def cause_of(task, dice=dice, rate=rate):
+            return dice.choice(CAUSES[::3]) if dice.random() < rate else None
+
+        planted = store_run(store, f"{tasks}", shop, tasks, trials, cause_of, dice)
         command = [sys.executable, "-m", "evalpyramid", "why", f"{tasks}"]
         began, before = time.perf_counter(), os.times()
         subprocess.run(command, env=variables, check=True, stdout=subprocess.DEVNULL)

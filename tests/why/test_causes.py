@@ -232,3 +232,39 @@ def test_the_public_airline_run_has_needless_cancellations(project, public_data)
     largest = why(project)["causes"][0]
     assert largest["summary"] == "Calls cancel_reservation, which passing trials do not"
     assert set(largest["tasks"]) == {"15", "29", "39", "41", "47"}
+
+
+def test_odd_values_are_compared_like_any_other(project):
+    project.write(
+        "test_it.py",
+        """
+        import dataclasses, decimal, json
+        import evalpyramid as ep
+
+        @dataclasses.dataclass
+        class Sum:
+            amount: decimal.Decimal
+
+        class World:
+            def __init__(self):
+                self.seen = {}
+
+            @ep.tool
+            def note(self, what):
+                self.seen[1, 2] = what
+                deep = "[" * 90 + "]" * 90
+                return f'[{{"$type": "dict", "value": 3}}, {{"$type": "x"}}, NaN, 1e999, {deep}]'
+
+        def agent(message, tools, seed):
+            tools.note({"{n}": Sum(decimal.Decimal(seed % 2)), "big": 10**400, "set": {b"x"}})
+            return {"is_odd": seed % 2, "when": float("nan")}
+
+        @ep.task("Go.", agent=agent, env=World, trials=24)
+        def test_it(trial):
+            assert not trial.reply["is_odd"]
+    """,
+    )
+    assert "Gate: BLOCK" in project.pytest().text
+    (cause,) = why(project)["causes"]
+    assert cause["summary"] == "Gives note a different what.{n}.amount"
+    assert cause["detail"] == "'1', not '0'"

@@ -21,7 +21,10 @@ def command_for(store: Store, run: RunRecord, trial: TrialRef) -> str:
     """What replays it, or else shows it."""
     if not run.records or not store.trials.evidence(trial.id).model_calls:
         return show_command(run.id, trial.task, trial.number)
-    return f"pytest {shlex.quote(trial.task)} --eval-replay {run.id}:{trial.number}"
+    task = next(one for one in store.runs.tasks(run.id) if one.id == trial.task)
+    # An ordinary test's items have their trials' numbers among their parameters.
+    node = task.id if "agent" in task.fingerprints else task.id.partition("[")[0]
+    return f"pytest {shlex.quote(node)} --eval-replay {run.id}:{trial.number}"
 
 
 class WhyPage:

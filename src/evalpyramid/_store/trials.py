@@ -200,6 +200,11 @@ class Trials:
         query = "SELECT body, tools FROM trials JOIN evidence ON trial = id WHERE id = ?"
         return self._evidence(*self._database.read(query, (id,))[0])
 
+    def size(self, id: int) -> int:
+        """Of its evidence, as stored."""
+        query = "SELECT length(body) FROM evidence WHERE trial = ?"
+        return int(self._database.read(query, (id,))[0][0])
+
     def of_task(self, run: str, task: str, *, superseded: bool = False) -> Iterator[TrialRecord]:
         """In order of number, a few at a time. `superseded` adds attempts that no longer count."""
         key, last = self._runs.task_key(run, task), (0, 0)

@@ -5,7 +5,9 @@ from evalpyramid._gate.summary import Summary
 from evalpyramid._records.causes import Explanation
 from evalpyramid._store.store import Store
 
-_READ_FOR_A_SUMMARY = 300  # failing trials
+# Of failing trials, for a summary.
+_FEWEST_READ, _MOST_READ = 5, 300
+_MOST_BYTES = 5_000_000
 
 
 def leading_causes(store: Store, summary: Summary) -> Explanation | None:
@@ -16,4 +18,6 @@ def leading_causes(store: Store, summary: Summary) -> Explanation | None:
     from evalpyramid._why.explain import explain
 
     baseline = Baseline.from_json(held_to) if held_to else None
-    return explain(store, results.run.id, baseline, most=_READ_FOR_A_SUMMARY)
+    failed = next(one for one in results.tallies if one.grade and one.grade.outcome == "failed")
+    most = min(_MOST_READ, max(_MOST_BYTES // store.trials.size(failed.example), _FEWEST_READ))
+    return explain(store, results.run.id, baseline, most=most)

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Hashable
-from typing import Literal, TypeAlias
+from functools import lru_cache
+from itertools import islice
+from typing import Any, Literal, TypeAlias
 
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.grades import Grade
-from evalpyramid._records.loose import unpacked
-from evalpyramid._records.values import TAG, Json, is_missing, plain
+from evalpyramid._records.loose import items, unpacked
+from evalpyramid._records.values import TAG, Json, is_missing
 from evalpyramid._running.asked_calls import TELLS_OF_ERROR
 
 Kind: TypeAlias = Literal[
@@ -25,6 +27,7 @@ _STATE: Aspect = ("state", "", "")
 _MOST_LEAVES = 60
 _MOST_CALLS = 200  # whose arguments and results are read
 _MOST_ORDERED = 20  # tools
+_LONGEST_PATH = 200
 _MOST_TEXT = 2_000
 _SCALES = (100, 0.01, 1000, 0.001, 10, 0.1)
 _HAS_DIGIT = re.compile(r"\d").search
@@ -32,6 +35,7 @@ _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Timeout)\b|[\w.]+(?=:)")
 _FRAME = re.compile(r'^ *File ".*", line \d+', re.MULTILINE)
 _NUMBER = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?![\w-])")
 _WORD = re.compile(r"\b[^\W\d_]{2,}\b")
+_UNFINISHED = (",", ":", ";", "-", "(", "$", "...", "…")
 _TYPES = {str: "text", int: "a number", float: "a number", bool: "true or false"}
 
 
@@ -39,7 +43,7 @@ class Aspects:
     """Of one trial. Reading them is most of what `why` costs."""
 
     def __init__(self, evidence: Evidence, grade: Grade) -> None:
-        self.values: dict[Aspect, Hashable] = {BROKE: _breakage(evidence, grade)}
+        self.values: dict[Aspect, Any] = {BROKE: _breakage(evidence, grade)}
         self.places: dict[str, list[int]] = {}  # by tool, those of its calls in the log
         self.size = 0  # calls
         self.words: frozenset[str] = frozenset()
@@ -52,7 +56,7 @@ class Aspects:
         self._read_state(parts[-1].initial_state, parts[-1].state)
         self._read_reply(parts[-1].reply)
 
-    def value(self, aspect: Aspect) -> Hashable:
+    def value(self, aspect: Aspect) -> Any:
         """What is absent has a value too, wherever it would have been seen."""
         values = self.values
         if aspect in values:
@@ -67,6 +71,10 @@ class Aspects:
         is_seen = (kind == "state" and _STATE in values) or (kind == "field" and _REPLY in values)
         return () if is_seen else UNKNOWN
 
+    def unlike(self, other: "Aspects") -> set[Aspect]:
+        found = {aspect for aspect, _ in self.values.items() ^ other.values.items()}
+        return found.union(("word", "", word) for word in self.words ^ other.words)
+
     def _add(self, aspect: Aspect, value: Hashable) -> None:
         """Such an aspect's value is a tuple of the distinct values that it took."""
         known = self.values.get(aspect)
@@ -76,7 +84,8 @@ class Aspects:
             self.values[aspect] = tuple(sorted((*known, value), key=repr))
 
     def _read_calls(self, calls: list[Call]) -> None:
-        values, places, fields = self.values, self.places, dict[Hashable, str]()
+        values, places = self.values, self.places
+        returned, given = dict[Hashable, str](), dict[Hashable, str]()  # fields' names, by value
         self.size, values[_ACTED] = len(calls), bool(calls)
         for place, call in enumerate(calls):
             tool = call.name
@@ -87,27 +96,26 @@ class Aspects:
             else:
                 earlier = values.get(("error", tool, ""))
                 values["error", tool, ""] = isinstance(earlier, tuple) and (earlier[0], "earlier")
+                values["calls", tool, ""] = (
+                    values.get(("calls", tool, ""), 0) + 1
+                )  # no retry counts
             if place >= _MOST_CALLS:
                 continue
-            self._read_arguments(tool, call.arguments, fields)
+            if is_missing(call.arguments):
+                values["type", tool, ""] = UNKNOWN
+            for path, leaf in _leaves(call.arguments, "", []):
+                self._add(("type", tool, path), _TYPES.get(type(leaf), "nothing"))
+                self._add(("argument", tool, path), leaf)
+                self._add(("source", tool, path), _source(leaf, returned, given, path))
             for path, leaf in () if error else _leaves(result, "", []):
                 self._add(("result", tool, path), leaf)
                 if type(leaf) is not bool:
-                    fields.setdefault(leaf, path.rpartition(".")[2] or f"the result of {tool}")
+                    returned.setdefault(leaf, path.rpartition(".")[2] or f"the result of {tool}")
         tools = list(places)
         for index, tool in enumerate(tools):
-            values["called", tool, ""], values["calls", tool, ""] = 1, len(places[tool])
+            values["called", tool, ""] = 1
             for later in tools[index + 1 : _MOST_ORDERED]:
                 values[("order", tool, later) if tool < later else ("order", later, tool)] = tool
-
-    def _read_arguments(self, tool: str, arguments: Json, fields: dict[Hashable, str]) -> None:
-        if is_missing(arguments):
-            self.values["type", tool, ""] = UNKNOWN
-            return
-        for path, leaf in _leaves(arguments, "", []):
-            self._add(("type", tool, path), _TYPES.get(type(leaf), "nothing"))
-            self._add(("argument", tool, path), leaf)
-            self._add(("source", tool, path), _source(leaf, fields))
 
     def _read_state(self, before: Json, after: Json) -> None:
         if not is_missing(after):
@@ -124,7 +132,8 @@ class Aspects:
                 self._add(("field", "", path), leaf)
             return
         last, text = reply.rstrip()[-1:], reply[:_MOST_TEXT]
-        self.values[_REPLY] = "empty" if not last else "open" if last.isalnum() else "text"
+        is_open = last.isalnum() or reply.rstrip().endswith(_UNFINISHED)
+        self.values[_REPLY] = "empty" if not last else "open" if is_open else "text"
         numbers = {float(number.replace(",", "")) for number in _NUMBER.findall(text)}
         self.values["numbers", "", ""] = tuple(sorted(numbers))
         self.words = frozenset(_WORD.findall(text.lower()))
@@ -168,25 +177,42 @@ def _error(call: Call, result: Json) -> str | None:
     return name[0] if name and name[0].lower() != "error" else "an error"
 
 
-def _source(leaf: Hashable, fields: dict[Hashable, str]) -> tuple[str, float] | None:
-    """The field of an earlier result that a value is from, and the factor between them."""
-    if leaf in fields and type(leaf) is not bool:
-        return fields[leaf], 1
-    if fields and leaf and (type(leaf) is float or (type(leaf) is int and abs(leaf) < 1e15)):
+def _source(
+    leaf: Hashable, returned: dict[Hashable, str], given: dict[Hashable, str], path: str
+) -> tuple[str, float] | None:
+    """The earlier result or other argument that a value is from, and the factor between them."""
+    if leaf is None or type(leaf) is bool:
+        return None
+    if leaf in returned:
+        return returned[leaf], 1
+    if returned and isinstance(leaf, int | float) and 0 < abs(leaf) < 1e15:
         for scale in _SCALES:
-            if field := fields.get(round(leaf / scale, 6)):
+            if field := returned.get(round(leaf / scale, 6)):
                 return field, scale
-    return None
+    first = given.setdefault(leaf, path)
+    return None if first == path else (first, 1)
+
+
+def _untagged(value: Json) -> Json:
+    """Unlike `plain`, it copies nothing, and takes JSON of others' that has a key like our tag."""
+    while type(value) is dict and TAG in value and "value" in value:
+        if is_missing(value):
+            return UNKNOWN
+        if value[TAG] == "dict":
+            pairs = (pair for pair in items(value["value"]) if len(items(pair)) == 2)
+            return {str(key): item for key, item in pairs}
+        value = value["value"]
+    return value
 
 
 def _leaves(value: Json, path: str, found: Leaves) -> Leaves:
     """Paths hold no index and no key that may be an id, so that trials share them."""
+    if type(value) is dict and TAG in value:
+        value = _untagged(value)
+    if value is UNKNOWN or len(found) >= _MOST_LEAVES or len(path) > _LONGEST_PATH:
+        return found
     if type(value) is dict:
-        if TAG in value:
-            return found if is_missing(value) else _leaves(plain(value), path, found)
-        for key, item in value.items():
-            if len(found) >= _MOST_LEAVES:
-                break
+        for key, item in islice(value.items(), _MOST_LEAVES):
             _leaves(item, _inner(path, key), found)
     elif type(value) is list:
         for item in value[:_MOST_LEAVES]:
@@ -196,19 +222,20 @@ def _leaves(value: Json, path: str, found: Leaves) -> Leaves:
     return found
 
 
+@lru_cache(maxsize=4096)
 def _inner(path: str, key: str) -> str:
-    name = key if key.isalpha() or not _HAS_DIGIT(key[:-1] or key) else "*"
+    name = "*" if _HAS_DIGIT(key[:-1] or key) else key
     return f"{path}.{name}" if path else name
 
 
 def _changes(before: Json, after: Json, path: str, found: Leaves) -> Leaves:
-    if before == after:
+    if len(found) >= _MOST_LEAVES or len(path) > _LONGEST_PATH or before == after:
         return found
-    if type(after) is dict and TAG in after and not is_missing(after):
-        return _changes(plain(before), plain(after), path, found)
-    if type(before) is type(after) is dict and TAG not in after:
+    before, after = _untagged(before), _untagged(after)
+    if type(before) is type(after) is dict:
         for key in {**before, **after}:
-            _changes(before.get(key), after.get(key), _inner(path, key), found)
+            if (was := before.get(key)) != (now := after.get(key)):
+                _changes(was, now, _inner(path, key), found)
     elif type(before) is type(after) is list and len(before) == len(after):
         for was, now in zip(before, after, strict=True):
             _changes(was, now, f"{path}[]", found)

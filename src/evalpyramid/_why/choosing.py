@@ -14,17 +14,17 @@ from evalpyramid._why.traits import Trait, moment, traits
 
 Failing: TypeAlias = dict[Seen, Comparison]
 
-# Each is a p-value times the number of aspects that could have given one so small.
-_LEVEL = 0.05
-_EXCESS = 0.02
-_LITTLE_NOISE = 0.02
-# The families of aspects that share a level, or a talkative agent's words would hide its calls.
+_LEVEL = 0.05  # the chance of naming any cause where there is none
+# Kinds of aspect share the level by family, or a talkative agent's words would hide its calls.
+# A family is known by its weight.
 _WEIGHTS = {"called": 4, "calls": 4, "acted": 4, "type": 3, "source": 3, "argument": 3, "word": 1}
 _OTHER_WEIGHT = 2
 _ALL_WEIGHTS = 10
+_EXCESS = 0.02  # the p-value at which a trait stands out, once a run is known to have causes
+_LITTLE_NOISE = 0.02  # a share of passing trials
 _RATIO = 4  # a cause is so many times as common in failing trials as in passing ones
 _MOST_FAILING = 30  # of one comparison, in a sample
-_SAMPLE = 1_500  # trials
+_SAMPLE = 600  # trials
 _MOST_CAUSES = 30
 
 
@@ -92,20 +92,20 @@ class _Sample:
 
     @cached_property
     def _aspects(self) -> set[Aspect]:
-        named = (trial.aspects.named for trials in self.groups.values() for trial in trials)
-        return set[Aspect]().union(*named, *(among.named for among in self.groups))
+        trials = (t for among, failing in self.groups.items() for t in (*failing, *among.passing))
+        return {aspect for trial in trials for aspect in trial.aspects.named}
 
     def is_suggestive(self, aspect: Aspect) -> bool:
         """With no correction for the number of aspects."""
         weight = _WEIGHTS.get(aspect[0], _OTHER_WEIGHT)
         return self._chance(aspect) <= _LEVEL * 0.25 ** (4 - weight)
 
-    def is_beyond_chance(self, aspect: Aspect, level: float = _LEVEL) -> bool:
+    def is_beyond_chance(self, aspect: Aspect) -> bool:
         """Tarone's correction: only aspects that could have given so small a p-value share the
         level, and those that part the trials alike count as one."""
         p_value, weight = self._chance(aspect), _WEIGHTS.get(aspect[0], _OTHER_WEIGHT)
-        if p_value > level or p_value * len(self._aspects) * _ALL_WEIGHTS <= level:
-            return p_value <= level
+        if p_value > _LEVEL or p_value * len(self._aspects) * _ALL_WEIGHTS <= _LEVEL:
+            return p_value <= _LEVEL
         rivals, weights = set(), {weight}
         for other in self._aspects:
             family = _WEIGHTS.get(other[0], _OTHER_WEIGHT)
@@ -114,7 +114,7 @@ class _Sample:
                 weights.add(family)
                 if family == weight:
                     rivals.add(tuple(_parting([*lost, *won]) for lost, won in self._values(other)))
-                if p_value * len(rivals) * sum(weights) > level * weight:
+                if p_value * len(rivals) * sum(weights) > _LEVEL * weight:
                     return False
         return True
 
@@ -200,7 +200,8 @@ class Chooser:
 
         def share(aspect: Aspect) -> float:
             noise, passing = self._in_passing(aspect)
-            return noise.total() / max(passing, 1)
+            either_way = aspect[0] in ("called", "calls")
+            return (noise.total() if either_way else noise[chosen.trait]) / max(passing, 1)
 
         return max(min(map(share, chosen.aspects)), share(("called", chosen.trait.tool, "")))
 
@@ -208,7 +209,7 @@ class Chooser:
         """Against the passing trials of every task, which is too weak a test to stand alone."""
         return any(
             chance_of_excess(len(chosen.trials), sample.size, noise[chosen.trait], passing)
-            <= _EXCESS
+            <= (_EXCESS / 20 if noise[chosen.trait] else _EXCESS)
             for noise, passing in map(self._in_passing, chosen.aspects)
         )
 
@@ -233,7 +234,7 @@ class Chooser:
 
     def _traits_of(self, trial: Seen, among: Comparison) -> list[tuple[Trait, Aspect]]:
         if trial not in self._traits:
-            aspects = among.named.union(trial.aspects.named)
+            aspects = trial.aspects.unlike(among.passing[0].aspects)
             self._traits[trial] = [(t, one) for one in aspects for t in among.traits(trial, one)]
         return self._traits[trial]
 

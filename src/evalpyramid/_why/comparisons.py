@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TypeVar
 
 from evalpyramid._gate.results import check_title
@@ -14,6 +13,7 @@ from evalpyramid._why.aspects import UNKNOWN, Aspect, Aspects
 from evalpyramid._why.traits import Trait, traits
 
 _MOST_PASSING = 40  # in one comparison
+_PASSING_READ = 4_000  # shared among the tasks
 _RARE = 20  # a value that under one in so many of a task's passing trials has is still unusual
 _FEWEST_PEERS = 3
 _CLEAN_TASKS = 30
@@ -40,10 +40,6 @@ class Comparison:
     across_tasks: bool = False
     _values: dict[Aspect, list[Hashable]] = field(default_factory=dict)
     _counts: dict[Aspect, Counter[Hashable]] = field(default_factory=dict)
-
-    @cached_property
-    def named(self) -> set[Aspect]:
-        return {aspect for trial in self.passing for aspect in trial.aspects.named}
 
     def values(self, aspect: Aspect) -> list[Hashable]:
         """Those of the passing trials."""
@@ -100,8 +96,9 @@ class Reader:
         for entry in spread(self.failing, most or len(self.failing)):
             by_task[entry.task].append(self._seen(entry))
         found, unmatched = [], defaultdict[str, list[Seen]](list)
+        room = 4 * most if most else _PASSING_READ
+        limit = min(max(room // max(len(by_task), 1), _FEWEST_PEERS), _MOST_PASSING)
         for task, failing in by_task.items():
-            limit = min(_MOST_PASSING, max(4 * most // len(by_task), 4)) if most else _MOST_PASSING
             if passing := self._passes(task, limit) or (other and other._passes(task, limit)):
                 found.append(Comparison(failing, passing))
             else:
@@ -116,7 +113,8 @@ class Reader:
             task for task, passes in self._passing.items() if passes[1:] and task not in by_task
         ]
         return found + [
-            Comparison([], self._passes(task, 8)) for task in spread(clean, _CLEAN_TASKS)
+            Comparison([], self._passes(task, 8))
+            for task in spread(clean, min(_CLEAN_TASKS, room // 8))
         ]
 
     def _passes(self, task: str, most: int) -> list[Seen]:

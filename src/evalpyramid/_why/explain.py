@@ -1,12 +1,11 @@
 """A stored run's causes, with their examples, and which of them its baseline lacks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from evalpyramid._gate.baseline import Baseline
 from evalpyramid._records.causes import Cause, Explanation, Group, TrialRef
 from evalpyramid._store.store import Store
-from evalpyramid._why.aspects import BROKE
 from evalpyramid._why.choosing import Chooser, Chosen, Failing
 from evalpyramid._why.comparisons import Comparison, Reader, Seen
 from evalpyramid._why.traits import contrast, sentence
@@ -74,8 +73,10 @@ def _group(trials: list[Seen], failing: Failing, chosen: Chosen | None) -> Group
     example = _example(trials, failing)
     among, summary, detail = failing[example], "", ""
     if chosen and (aspect := chosen.aspect_in(example, among)):
-        summary, value = sentence(chosen.trait), example.aspects.value(aspect)
-        detail = "" if aspect == BROKE else contrast(aspect, value, among.usual(aspect))
+        summary = sentence(chosen.trait)
+        aspect = ("argument", *aspect[1:]) if aspect[0] == "source" else aspect
+        if among.counts(aspect):
+            detail = contrast(aspect, example.aspects.value(aspect), among.usual(aspect))
     nearest = _nearest(example, among)
     return Group(
         [trial.ref for trial in trials],
@@ -90,8 +91,7 @@ def _group(trials: list[Seen], failing: Failing, chosen: Chosen | None) -> Group
 
 def _nearest(trial: Seen, among: Comparison) -> Seen | None:
     def distance(other: Seen) -> int:
-        ours: set[Hashable] = {*trial.aspects.values.items()}
-        return len(ours.symmetric_difference(other.aspects.values.items()))
+        return sum(aspect[0] != "word" for aspect in trial.aspects.unlike(other.aspects))
 
     return min(among.passing, key=distance, default=None)
 

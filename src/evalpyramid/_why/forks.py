@@ -89,7 +89,7 @@ class Forker:
                 "the model's price under prices in [tool.evalpyramid] and run it again, "
                 "or use --max-trials."
             )
-        low, high = (min(trials * worth, most_calls) for trials in _USUAL)
+        low, high = (trials * worth for trials in _USUAL)
         usd = "" if price is None else f" ({dollars(low * price)} to {dollars(high * price)})"
         limit = f"{most_calls:,.0f} calls" + (f" or {dollars(budget)}" if budget else "")
         self._say(

@@ -1,7 +1,6 @@
 """How a value differs from the usual one, in a form that trials of different tasks can share."""
 
 import math
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from evalpyramid._records.describe import shorten
@@ -154,14 +153,16 @@ def _breakage(who: str, how: str, name: str) -> str:
     return f"The {who} erred ({how})"
 
 
-def contrast(aspect: Aspect, value: Hashable, usual: Hashable) -> str:
-    """The two values, where the sentence does not say it all."""
-    if aspect[0] not in ("argument", "result", "calls", "state", "field", "numbers"):
+def contrast(aspect: Aspect, value: Any, usual: Any) -> str:
+    """The values that differ, where the sentence does not say it all."""
+    if aspect[0] == "calls":
+        return f"{value}, not {usual}"
+    if aspect[0] not in ("argument", "result", "state", "field", "numbers"):
         return ""
     absent = "unchanged" if aspect[0] == "state" else "none"
     shown = (
-        shorten(", ".join(map(_shown, one if isinstance(one, tuple) else [one])) or absent, 60)
-        for one in (value, usual)
+        shorten(", ".join(map(_shown, [v for v in one if v not in other] or one)) or absent, 60)
+        for one, other in ((value, usual), (usual, value))
     )
     return "{}, not {}".format(*shown)
 
