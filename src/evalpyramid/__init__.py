@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from evalpyramid._running.adapters.mcp_environment import mcp_environment
     from evalpyramid._running.job import say
     from evalpyramid._running.simulated import simulated_user
+    from evalpyramid._running.workspace.environment import workspace
 
 __all__ = [
     "Error",
@@ -44,6 +45,7 @@ __all__ = [
     "simulated_user",
     "task",
     "tool",
+    "workspace",
 ]
 
 # Every pytest run imports this module for the plugin, so each name is loaded on first use.
@@ -68,6 +70,7 @@ _HOMES = {
     "simulated_user": "_running.simulated",
     "task": "_plugin.api",
     "tool": "_environment.tools",
+    "workspace": "_running.workspace.environment",
 }
 
 if not TYPE_CHECKING:

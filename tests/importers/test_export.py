@@ -204,7 +204,7 @@ def test_an_export_without_its_first_line_is_marked_partial(project, lines):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"evalpyramid": 2}, "Upgrade evalpyramid"),
+        ({"evalpyramid": 3}, "Upgrade evalpyramid"),
         ({"passed": True}, "its checks say failed"),
         ({"trial": 1}, "repeated or belongs to another run"),
         ({"attempts": [{"attempt": 1}]}, "attempts.0.evidence"),

@@ -9,6 +9,7 @@ from evalpyramid._audit import explain
 from evalpyramid._audit.call_faults import CallFaults
 from evalpyramid._audit.controls import run_controls
 from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_passed
+from evalpyramid._audit.file_faults import file_faults
 from evalpyramid._audit.mutants import Mutant, has_reply, reply_faults
 from evalpyramid._audit.world import Inference, Rerun, World, why_not_rebuilt
 from evalpyramid._errors import Error, StopRun
@@ -19,6 +20,7 @@ from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import TaskRecord, TrialRecord
 from evalpyramid._records.values import Json, is_missing
+from evalpyramid._records.workspace import is_workspace
 from evalpyramid._store.runs import now
 from evalpyramid._store.store import Store
 from evalpyramid._tasks.controls import DOING_NOTHING
@@ -37,6 +39,10 @@ _DECLARE = " If the environment touches nothing real, give it `replayable = True
 _UNFAITHFUL = "repeating them gives other results, as it does with random ids or a clock"
 _NOT_ASKED = "In {tests}, a judge (see --judges) or a person was not asked, and might catch more."
 _NO_VERDICT = "In {tests}, a fault is not counted, because a judge gave no verdict on it."
+_NOT_UNDONE = (
+    "In {tests}, a change was not undone, since verify would have to run again, and the folder is "
+    "gone or has changed, or the content was not kept."
+)
 _STALE = "In {tests}, accept names a fault that did not survive, and can go: "
 
 
@@ -149,13 +155,23 @@ class Auditor:
 
     def _mutants(self, task: Task, trial: TrialRecord) -> Iterator[tuple[int, Evidence, Mutant]]:
         for index, part in enumerate(trial.evidence.parts):
-            world = self._world(task, index, part)
-            # A world makes parallel calls one at a time, which the checks must not object to.
-            if self._grade(task, trial, index, world.base).outcome == "passed":
-                for mutant in CallFaults(world, self._neighbours.actions()):
-                    yield index, world.base, mutant
+            if is_workspace(part.state):  # what its calls do is told by the files
+                yield from ((index, part, one) for one in self._file_faults(task, index, part))
+            else:
+                world = self._world(task, index, part)
+                # A world makes parallel calls one at a time, which the checks must not object to.
+                if self._grade(task, trial, index, world.base).outcome == "passed":
+                    for mutant in CallFaults(world, self._neighbours.actions()):
+                        yield index, world.base, mutant
             for mutant in reply_faults(part, self._neighbours.replies(task.record)):
                 yield index, part, mutant
+
+    def _file_faults(self, task: Task, index: int, recorded: Evidence) -> Iterator[Mutant]:
+        for mutant in file_faults(task.jobs[index] if index < len(task.jobs) else None, recorded):
+            if mutant:
+                yield mutant
+            else:
+                self._note(_NOT_UNDONE, task)
 
     def _world(self, task: Task, index: int, recorded: Evidence) -> World:
         job = task.jobs[index] if index < len(task.jobs) else None

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from evalpyramid._audit.examiner import Examiner, left_out, objections, why_not_passed
+from evalpyramid._audit.file_faults import with_changes
 from evalpyramid._audit.world import why_not_rebuilt
 from evalpyramid._records.audit import Control
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.runs import TrialRecord
+from evalpyramid._records.workspace import is_workspace
 from evalpyramid._running.job import Agent, Say
 from evalpyramid._running.runner import run_one
 from evalpyramid._tasks.controls import DOING_NOTHING
@@ -42,6 +44,10 @@ def _do_nothing(examiner: Examiner, task: Task, trial: TrialRecord) -> tuple[boo
         log="",
         recording=None,
     )
+    if is_workspace(recorded.state):
+        if (untouched := with_changes(task.job, recorded, [])) is None:
+            return None, "The folder is gone or has changed, so verify was not tried on it."
+        idle = replace(idle, state=untouched.state)
     grade = examiner.grade(task, trial.number, idle)
     if objections(grade):
         return True, ""
@@ -54,11 +60,14 @@ def _solve(
     examiner: Examiner, task: Task, trial: TrialRecord, solver: Agent
 ) -> tuple[bool | None, str]:
     job = task.jobs[0]
-    if obstacle := why_not_rebuilt(task, job, trial.evidence.initial_state):
+    if is_workspace(trial.evidence.state):
+        if not job.env.describe(**job.starting_state or {}):  # type: ignore[union-attr]
+            return None, "The solution was not run: the workspace's folder is gone."
+    elif obstacle := why_not_rebuilt(task, job, trial.evidence.initial_state):
         return None, f"The solution was not run: the environment may be real, since {obstacle}."
     if not all(isinstance(turn, Say) for turn in job.script):
         return None, "The solution was not run: a simulated user would have to be asked."
-    evidence = run_one(replace(job, agent=solver), 0).result()
+    evidence = run_one(replace(job, agent=solver, replay=None), 0).result()
     if evidence.error:
         return False, f"The solution did not finish: {shorten(evidence.error.message, 300)}"
     grade = examiner.grade(task, trial.number, evidence)

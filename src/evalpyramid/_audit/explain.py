@@ -8,6 +8,7 @@ from evalpyramid._audit.mutants import Mutant, source_of
 from evalpyramid._records.describe import describe_call, shorten
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.values import TAG, Json, plain
+from evalpyramid._records.workspace import is_workspace
 
 _WIDTH = 200
 _MOST_CALLS = 20
@@ -17,7 +18,7 @@ _LONGEST_LITERAL = 160
 def diff(base: Evidence, planted: Evidence) -> str:
     """The calls around the change, the parts of the state that differ, and the reply."""
     lines = _call_diff(_calls(base), _calls(planted))
-    for path, was, now in _differences("state", base.state, planted.state):
+    for path, was, now in _differences("state", *map(_brief, (base.state, planted.state))):
         lines += [f"- {path} = {_shown(was, now)}", f"+ {path} = {_shown(now, was)}"]
     if base.reply != planted.reply:
         lines += [f"- reply: {plain(base.reply)!r}", f"+ reply: {plain(planted.reply)!r}"]
@@ -29,13 +30,21 @@ def diff(base: Evidence, planted: Evidence) -> str:
 def suggestion(base: Evidence, mutant: Mutant) -> str:
     """On the state where that shows the fault, since an outcome outlasts a way of getting there."""
     name, assertion = mutant.requirement, mutant.assertion
-    for path, was, _ in _differences("trial.state", base.state, mutant.evidence.state):
+    differences = _differences("trial.state", base.state, mutant.evidence.state)
+    for path, was, _ in () if is_workspace(base.state) else differences:
         if len(expected := source_of(was)) <= _LONGEST_LITERAL and _is_literal(was):
             field = path.removeprefix("trial.state").lstrip(".") or "state"
             name = f"ends with the right {field.replace(chr(34), '').strip('[]')}"
             assertion = f"{path} == {expected}"
             break
     return f"with trial.check({source_of(name)}):\n    assert {assertion}"
+
+
+def _brief(state: Json) -> Json:
+    """Of a workspace's, the rest follows from these."""
+    if not is_workspace(state):
+        return state
+    return state | {"value": {name: state["value"][name] for name in ("changed", "verified")}}
 
 
 def _is_literal(value: Json) -> bool:

@@ -64,7 +64,7 @@ def show(
         if task is not None or trial is not None:
             found, stored, grade = find_trial(store, record, task, trial)
             if json:
-                stored.evidence = with_whole_states(stored.evidence)
+                stored.evidence = with_whole_states(stored.evidence).without_folders()
                 print_json(asdict(stored) | {"grade": grade and asdict(grade)})
             else:
                 page = new_page()

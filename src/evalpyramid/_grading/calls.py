@@ -17,6 +17,7 @@ from evalpyramid._grading.reading import (
     read_arguments,
     why_not_whole,
 )
+from evalpyramid._grading.workspace import read_state
 from evalpyramid._records.changes import History
 from evalpyramid._records.describe import counted, describe_call, shorten
 from evalpyramid._records.evidence import HOW_TO_OBSERVE, NO_RESULT, Call, Evidence
@@ -86,7 +87,7 @@ class ToolCall:
         self._checklist.note("state")
         evidence, checklist = self._evidence, self._checklist
         state = evidence.state if tick is None else state_at(evidence, tick, checklist)
-        return checklist.read(state)
+        return read_state(state, evidence, checklist)
 
     def __repr__(self) -> str:
         _require_unredacted([self._record])

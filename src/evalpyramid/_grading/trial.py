@@ -9,6 +9,7 @@ from evalpyramid._grading.conversation import ConversationChecks
 from evalpyramid._grading.judging.checks import JudgedChecks
 from evalpyramid._grading.language import LanguageChecks
 from evalpyramid._grading.structure import StructureChecks
+from evalpyramid._grading.workspace import read_state
 from evalpyramid._records.grades import CheckResult, Judgement
 from evalpyramid._records.values import as_text, encode_or_missing, fingerprint
 from evalpyramid._settings import SWITCH, Rule, validate
@@ -38,14 +39,16 @@ class Trial(
         """The environment's fields when the trial ended, or what its `snapshot()` returned."""
         self._checklist.note("state")
         if self._state is _UNREAD:
-            self._state = self._checklist.read(self._evidence.state)
+            self._state = read_state(self._evidence.state, self._evidence, self._checklist)
         return cast(State, self._state)
 
     @property
     def initial_state(self) -> State:
         """The state before the agent began."""
         self._checklist.note("state")
-        return cast(State, self._checklist.read(self._evidence.initial_state))
+        return cast(
+            State, read_state(self._evidence.initial_state, self._evidence, self._checklist)
+        )
 
     def check(
         self, name: str, *, advisory: bool = False, always: bool = False, fails_on: Failures = ()

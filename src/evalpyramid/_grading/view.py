@@ -10,6 +10,7 @@ from evalpyramid._grading.calls import Calls, calls_of, state_at
 from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.model_calls import NONE_SEEN, ModelCallView, model_calls_of
 from evalpyramid._grading.reading import PartText, name_among, read, read_reply
+from evalpyramid._grading.workspace import read_state
 from evalpyramid._records.cases import Case
 from evalpyramid._records.evidence import Evidence, Step, total_cost, total_tokens
 from evalpyramid._records.secrets import REDACTED
@@ -57,10 +58,10 @@ class TurnView:
         """The state when this turn ended."""
         self._checklist.note("state")
         if self.number == len(self._evidence.turns):
-            return self._checklist.read(self._evidence.state)
+            return read_state(self._evidence.state, self._evidence, self._checklist)
         ticks = [call.finished or 0 for call in self._evidence.calls if call.turn <= self._index]
         state = state_at(self._evidence, max(ticks, default=0), self._checklist)
-        return self._checklist.read(state)
+        return read_state(state, self._evidence, self._checklist)
 
     @property
     def seconds(self) -> float:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from evalpyramid._errors import Error
 from evalpyramid._importers import files
 from evalpyramid._records.changes import with_whole_states
-from evalpyramid._records.evidence import Call
+from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.grades import Label, Outcome, apply_labels, standing_labels
 from evalpyramid._records.runs import Grading, Launch, RunRecord, TaskRecord, TrialRecord
 from evalpyramid._records.values import Json, is_missing, plain
@@ -43,6 +43,7 @@ def export_lines(store: Store, run: RunRecord) -> Iterator[str]:
     grading = header["grading"]
     is_newer = bool(run.replay_of or grading.skips or grading.unchecked)
     header["launches"] = sum(map(len, launches.values()))
+    folders: set[str] = set()  # the digests of those that an earlier line has whole
     for task in tasks:
         planned = set(launches[task.id] if run.sequential else range(1, task.trials + 1))
         if run.replay_of:  # its trials keep their numbers
@@ -50,9 +51,9 @@ def export_lines(store: Store, run: RunRecord) -> Iterator[str]:
             planned = {*numbers, *sorted(planned - {*numbers})[: task.trials - len(numbers)]}
         stored = store.trials.of_task(run.id, task.id, superseded=True)
         for number, attempts in _with_unrun(stored, planned):
-            line = {"task": task.id, "trial": number, **_trial(attempts, labels)}
-            has_recording = any(part.recording for t in attempts for part in t.evidence.parts)
-            version = FORMAT if is_newer or has_recording else 1
+            line = {"task": task.id, "trial": number, **_trial(attempts, labels, folders)}
+            needs_it = any(p.recording or p.folder for t in attempts for p in t.evidence.parts)
+            version = FORMAT if is_newer or needs_it else 1
             line |= {"launch": launches[task.id].get(number), FORMAT_KEY: version, **header}
             header = {}
             yield json.dumps(line, default=vars)
@@ -79,7 +80,9 @@ def _outcome_of(trial: TrialRecord | None, labels: list[Label]) -> Outcome:
     return trial.grade.outcome
 
 
-def _trial(attempts: list[TrialRecord], labels: dict[int, list[Label]]) -> dict[str, Json]:
+def _trial(
+    attempts: list[TrialRecord], labels: dict[int, list[Label]], folders: set[str]
+) -> dict[str, Json]:
     attempts = [] if attempts and attempts[-1].superseded else attempts  # it is to be run again
     last = attempts[-1] if attempts else None
     outcome = _outcome_of(last, labels.get(last.id, []) if last else [])
@@ -93,13 +96,21 @@ def _trial(attempts: list[TrialRecord], labels: dict[int, list[Label]]) -> dict[
             {
                 "attempt": trial.attempt,
                 "reused_from": trial.reused_from,
-                "evidence": with_whole_states(trial.evidence),
+                "evidence": _once(with_whole_states(trial.evidence), folders),
                 "grade": trial.grade,
                 "labels": [replace(label, trial=0) for label in labels.get(trial.id, [])],
             }
             for trial in attempts
         ],
     }
+
+
+def _once(evidence: Evidence, folders: set[str]) -> Evidence:
+    digests = {part.folder.digest for part in evidence.parts if part.folder}
+    if digests <= folders:
+        return evidence.without_folders()
+    folders.update(digests)
+    return evidence
 
 
 def _readable(value: Json) -> Json:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from evalpyramid._errors import Error
-from evalpyramid._records.evidence import Call, Evidence, Step, ToolSpec
+from evalpyramid._records.evidence import Call, Evidence, Folder, Step, ToolSpec
 from evalpyramid._records.grades import Grade, Label, decide_outcome
 from evalpyramid._records.runs import Grading, Policy, RunRecord, TaskRecord
 from evalpyramid._records.values import TAG, Json, decode
@@ -175,6 +175,7 @@ def _check_header(header: Header) -> None:
 
 _CHECKS: dict[type, Any] = {
     Evidence: _check_evidence,
+    Folder: lambda folder: _check_encoded([*(folder.files or {}).values()]),
     Attempt: _check_attempt,
     Line: _check_line,
     Header: _check_header,

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType, FrameType
@@ -168,6 +168,16 @@ def note_opened(files: dict[str, bool]) -> None:
     """For the rest of this context: each file that is opened, and whether only for reading."""
     _hook()
     _opened.set(files)
+
+
+@contextlib.contextmanager
+def unnoticed() -> Iterator[None]:
+    """For our own work on many files, which has a fingerprint of its own."""
+    before, _busy.now = getattr(_busy, "now", False), True
+    try:
+        yield
+    finally:
+        _busy.now = before
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:

@@ -15,6 +15,9 @@ FaultKind: TypeAlias = Literal[
     "dropped call",
     "swapped calls",
     "tool error",
+    "change undone",
+    "test file edited",
+    "stray file",
     "empty reply",
     "another task's reply",
 ]

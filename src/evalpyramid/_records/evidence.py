@@ -1,7 +1,7 @@
 """What happened in one trial. Every `Json` field holds an encoded value (see `values`)."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Literal, TypeAlias
 
@@ -184,6 +184,14 @@ def indexes(runs: list[int]) -> list[int]:
 
 
 @dataclass
+class Folder:
+    """What a workspace started from. Its trials share one, and a run stores it once."""
+
+    digest: str
+    files: dict[str, Json] | None  # by path: text, bytes or missing. None: it is kept elsewhere.
+
+
+@dataclass
 class Failure:
     """Why a trial could not be run to its end."""
 
@@ -225,6 +233,7 @@ class Evidence:
     # The secrets that the agent gave away. None: only the markers in its text can tell.
     leaks: list[Leak] | None = None
     recording: Recording | None = None  # None: no model call was seen
+    folder: Folder | None = None
     seed: int | None = None
     conversation_ids: dict[str, str] = field(default_factory=dict)  # by user, if it was asked for
 
@@ -357,8 +366,14 @@ class Evidence:
         evidence.tools = [ToolSpec(**tool) for tool in data["tools"]]
         evidence.error = Failure(**data["error"]) if data["error"] else None
         evidence.further = [cls.from_json(part) for part in data["further"]]
+        evidence.folder = data.get("folder") and Folder(**data["folder"])
         evidence.recording = data.get("recording") and Recording.from_json(data["recording"])
         return evidence
+
+    def without_folders(self) -> "Evidence":
+        """With only the digest of each."""
+        folder = self.folder and Folder(self.folder.digest, None)
+        return replace(self, folder=folder, further=[one.without_folders() for one in self.further])
 
 
 def fault_kind(effect: str) -> str:

@@ -12,7 +12,8 @@ from evalpyramid._records.describe import counted, describe_arguments, dollars, 
 from evalpyramid._records.evidence import Call, Evidence, ModelCall, Step, total_cost, total_tokens
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import TaskRecord, TrialRecord
-from evalpyramid._records.values import TAG, Json, as_text, is_missing, plain
+from evalpyramid._records.values import TAG, Json, as_text, decode, is_missing, plain
+from evalpyramid._records.workspace import WorkspaceState, diff_of, is_workspace
 from evalpyramid._reports.text import OUTCOME_STYLES, Page
 
 _VERDICTS = {"pass": ("✓", "green"), "fail": ("✗", "red"), "unknown": ("?", "magenta")}
@@ -41,11 +42,26 @@ def events(evidence: Evidence, *, prompts: bool = False) -> Iterator[Event]:
     for part in evidence.parts:
         yield from _turns(part, _ModelCalls(part, prompts))
         reported = part.tool_log in ("reported", "missing")
-        if _is_there(part.state):
+        if is_workspace(part.state):
+            yield from _workspace(part)
+        elif _is_there(part.state):
             yield Event("state", "final state", as_text(part.state), reported=reported)
         if error := part.error:
             text = f"{error.message}\n{error.traceback}".strip()
             yield Event("error", f"{error.who} {error.kind}", text, part.seconds, went_wrong=True)
+
+
+def _workspace(evidence: Evidence) -> Iterator[Event]:
+    state: WorkspaceState = decode(evidence.state)
+    parts = (
+        part if part is not None else "[not kept]\n" for part in diff_of(state, evidence.folder)
+    )
+    yield Event("state", "diff", "".join(parts).rstrip("\n") or "no file was changed")
+    if state.verified is not None:
+        verdict = "was stopped" if state.exit_code is None else f"exited with {state.exit_code}"
+        unseen = ", ".join(state.edited_tests)
+        text = f"{verdict}{f', without the changes to {unseen}' if unseen else ''}\n{state.output}"
+        yield Event("state", "verify", text.rstrip(), went_wrong=not state.verified)
 
 
 class _ModelCalls:
@@ -192,6 +208,10 @@ def _step(step: Step, remark: str = "") -> Event:
 
 def changes(before: Json, after: Json) -> Iterator[str]:
     """The difference between two encoded states, a line for each field."""
+    if is_workspace(before) and is_workspace(after):
+        was, now = (decode(state).files for state in (before, after))
+        paths = (path for path in sorted({*was, *now}) if was.get(path) != now.get(path))
+        return (f"{path} {now[path].how if path in now else 'as it first was'}" for path in paths)
     before, after = _without_shared(before, after)
     return _changes(plain(before), plain(after), "")
 

@@ -20,6 +20,7 @@ from evalpyramid._models.recording.recorder import current_recorder, running
 from evalpyramid._records.account import Account, current_account
 from evalpyramid._records.evidence import FORBIDDEN, Evidence, Failure, Who
 from evalpyramid._records.values import Json
+from evalpyramid._running.adapters.templates import NO_FOLDER
 from evalpyramid._running.blame import blame
 from evalpyramid._running.dialogue import Dialogue
 from evalpyramid._running.forks import watch_forks
@@ -28,12 +29,13 @@ from evalpyramid._running.lanes import Abandoned, Lane, ThreadLane
 from evalpyramid._running.live import LiveTrial, Resources, current_trial
 from evalpyramid._running.model_calls import TrialRecorder, could_own_this_thread
 from evalpyramid._running.ownership import hold_hooks, release_hooks, wait_for_started
-from evalpyramid._running.serving import serve
+from evalpyramid._running.serving import can_serve, serve
 from evalpyramid._running.sharing import Holdings, may_share
 from evalpyramid._threads import pool
 
 # Set-up and tear-down have a clock of their own, which a short time-out does not shorten.
 _LEAST_SET_UP_SECONDS = 30.0
+_TIDYING_SECONDS = 5.0  # of the tear-down's time, what a verifier leaves for the rest
 _patching = threading.Lock()
 _used: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -150,6 +152,8 @@ class Attempt:
             self._account, self._log, self._recorder, tools, self._resources, lane, agent.function
         )
         current_trial.set(live)
+        if getattr(type(environment), "is_a_workspace", False):
+            live.workspace, self._evidence.folder = environment, environment.start
         for wrapper in agent.wrappers:
             self._evidence.tools += await lane.block(wrapper.set_up, live)
         if self.job.faults:
@@ -166,10 +170,15 @@ class Attempt:
         if environment is None and "env" in agent.parameters:
             message = f"The agent {agent.name} asks for env, but there is none. Pass env=."
             raise TrialError(message, who="environment")
+        if "folder" in agent.parameters and not live.workspace:
+            raise TrialError(NO_FOLDER, who="environment")
+        provided["folder"] = live.workspace and live.workspace.folder
         live.handed_tools = "tools" in agent.parameters or bool(agent.addresses)
         if agent.addresses:
             provided |= dict.fromkeys(agent.addresses)
-            if wanted := agent.addresses_to_serve(has_tools=bool(len(tools))):
+            # A program in a workspace seldom wants them, so they are no reason to need an extra.
+            has_tools = bool(len(tools)) and (not live.workspace or can_serve())
+            if wanted := agent.addresses_to_serve(has_tools=has_tools):
                 provided |= await lane.block(serve, live, wanted)
         if "model_url" in agent.parameters:
             provided["model_url"] = (await lane.block(live.relayed)).url
@@ -247,6 +256,8 @@ class Attempt:
             failure = self._holdings.close() or failure
         self._dialogue.collect_account()
         account.close()
+        if live and live.workspace and self._has_the_folder and not evidence.calls:
+            live.handed_tools, recorder.has_observed_tools = False, bool(live.stand_ins)
         if live and not live.handed_tools and evidence.seconds is not None:
             # That a tool out of its reach was never called would say nothing of the agent.
             in_reach = {name for name, _ in live.stand_ins.values()}
@@ -269,6 +280,12 @@ class Attempt:
             account.journal(account, "stop", failure)
         return True
 
+    @property
+    def _has_the_folder(self) -> bool:
+        """Whether the agent can work in the folder itself, of which the tools' log says nothing."""
+        agent = self.job.agent
+        return "folder" in agent.parameters or getattr(agent.function, "has_the_folder", False)
+
     async def _wind_up(self, lane: Lane) -> None:
         evidence = self._evidence
         current_account.set(self._account)
@@ -276,6 +293,10 @@ class Attempt:
         current_trial.set(None)
         try:
             if evidence.seconds is not None:
+                if (live := self._dialogue.live) and live.workspace:
+                    left = self.deadline - time.perf_counter() - _TIDYING_SECONDS
+                    is_whole = not (evidence.error or evidence.stopped_at)
+                    await lane.block(live.workspace.finish, left if is_whole else None)
                 evidence.state = await self._read_state(lane)
         except BaseException as error:
             evidence.error = evidence.error or blame(error, "environment")

@@ -23,7 +23,7 @@ _ALWAYS_AT_HAND = ("message", "tools", "history", "user", "conversation_id", "se
 _ADDRESSES = ("mcp_url", "tools_url")
 PARAMETERS = (*_ALWAYS_AT_HAND, *_ADDRESSES)
 # An agent may have had a parameter of such a name, with a default, before a trial provided it.
-_ONLY_IF_REQUIRED = ("env", "model_url")
+_ONLY_IF_REQUIRED = ("env", "folder", "model_url")
 
 
 class Wrapper(abc.ABC):

@@ -21,6 +21,7 @@ from evalpyramid._threads import on_loop
 
 if TYPE_CHECKING:
     from evalpyramid._models.recording.relay import Relayed
+    from evalpyramid._running.workspace.environment import Workspace
 
 
 class Resources:
@@ -108,7 +109,13 @@ class LiveTrial:
     handed_tools: bool = False  # the agent has a way to every tool of the environment
     # For each thread, job and task that the agent started, whether it has ended. None: not wanted.
     started: deque[Callable[[], bool]] | None = None
+    workspace: "Workspace | None" = None  # its environment, if that is one
     _relayed: "Relayed | None" = None
+
+    @property
+    def placeholders(self) -> dict[str, str]:
+        """Those that only some trials have."""
+        return {"folder": str(self.workspace.folder)} if self.workspace else {}
 
     def is_in_environment(self) -> bool:
         """Whether the calling code is inside one of the environment's tools, or its snapshot."""

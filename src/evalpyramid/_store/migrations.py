@@ -82,6 +82,12 @@ MIGRATIONS: list[list[str]] = [
         # How much of it was played back, and where it left its recording.
         "ALTER TABLE trials ADD COLUMN played TEXT NOT NULL DEFAULT 'none'",
         "ALTER TABLE trials ADD COLUMN differed TEXT",
+        # What workspaces started from, each as a zlib blob.
+        """CREATE TABLE folders (
+            run TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
+            digest TEXT NOT NULL,
+            body BLOB NOT NULL,
+            PRIMARY KEY (digest, run))""",
     ],
 ]
 FORMAT = len(MIGRATIONS)

@@ -19,6 +19,7 @@ from evalpyramid._records.evidence import (
 from evalpyramid._records.runs import TrialRecord
 from evalpyramid._records.values import Json, as_text, missing, to_json, without_huge_numbers
 from evalpyramid._store.database import Database, Shared
+from evalpyramid._store.folders import Folders
 from evalpyramid._store.grades import Grades
 from evalpyramid._store.runs import Runs
 
@@ -99,6 +100,7 @@ class Trials:
         self._shared = shared
         self._runs = runs
         self._grades = grades
+        self._folders = Folders(database)
         self._last_tools: tuple[list[ToolSpec], str] = [], "[]"
 
     def add(self, run: str, trial: TrialRecord, *, grading: int = 1) -> TrialRecord | None:
@@ -130,18 +132,21 @@ class Trials:
 
     def _prepare(self, run: str, trial: TrialRecord, id: int) -> _Prepared:
         evidence = trial.evidence
+        if has_folder := _has_folder(evidence):
+            self._folders.add(run, evidence)
         body, altered = self._serialize(evidence)
         tools = self._tools(evidence.tools)
         place = trial.attempt, trial.superseded, trial.reused_from
         task = self._runs.task_key(run, trial.task)
         row = (id, task, trial.number, *place, *_figures(evidence), tools, self._called(evidence))
         row += _replayed(evidence)
-        if altered:
+        if altered or has_folder:
             evidence = self._evidence(body, tools)
         is_recorded = evidence.recording or any(part.recording for part in evidence.further)
         row += (evidence.replayed, evidence.differed) if is_recorded else ("none", None)
         record = TrialRecord(trial.task, trial.number, evidence, trial.grade, *place, id)
-        return _Prepared(record, row, zlib.compress(body.encode(), 1) if is_recorded else body)
+        is_large = is_recorded or has_folder
+        return _Prepared(record, row, zlib.compress(body.encode(), 1) if is_large else body)
 
     def _tools(self, tools: list[ToolSpec]) -> int:
         if tools != self._last_tools[0]:  # quick, for trials mostly share the very same specs
@@ -151,10 +156,15 @@ class Trials:
     def as_stored(self, evidence: Evidence) -> Evidence:
         """What reading it back would give, for evidence that is graded before it is stored."""
         body, _ = self._serialize(evidence)
-        return replace(Evidence.from_json(self._database.loads(body)), tools=evidence.tools)
+        stored = replace(Evidence.from_json(self._database.loads(body)), tools=evidence.tools)
+        for part, whole in zip(stored.parts, evidence.parts, strict=True):
+            if folder := whole.folder:
+                part.folder = replace(folder, files=self._database.redactor.value(folder.files))
+        return stored
 
     def _serialize(self, evidence: Evidence) -> tuple[str, bool]:
-        """The JSON to store, without the tools, and whether it had to be cut or redacted."""
+        """The JSON to store, without tools and folders, and whether it was cut or redacted."""
+        evidence = evidence.without_folders() if _has_folder(evidence) else evidence
         fields, written = {**vars(evidence), "tools": []}, None
         try:
             body = written = to_json(fields)
@@ -236,7 +246,12 @@ class Trials:
         )
 
     def _evidence(self, body: str | bytes, tools: int) -> Evidence:
-        return Evidence.from_json(self._database.loads(body) | {"tools": self._shared.value(tools)})
+        data = self._database.loads(body) | {"tools": self._shared.value(tools)}
+        return self._folders.fill(Evidence.from_json(data))
+
+
+def _has_folder(evidence: Evidence) -> bool:
+    return bool(evidence.folder or (evidence.further and any(map(_has_folder, evidence.further))))
 
 
 def _figures(evidence: Evidence) -> tuple[object, ...]:

@@ -177,6 +177,8 @@ class Declaration:
             **shared,
             "checks": fingerprint([self._test[0], record.case]),
         }
+        if hasattr(self.env, "is_a_workspace"):  # a case may name other folders
+            record.fingerprints["workspace"] = self.env.describe(**state or {}) or ""  # type: ignore[union-attr]
         task = Task(record, self.function, job, None, case, self.controls, label)
         task.label = "-".join(filter(None, (label, variant)))
         task.isolate, task.env_fixtures = self.isolate, self.env_fixtures

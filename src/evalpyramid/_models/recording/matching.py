@@ -9,7 +9,11 @@ from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json, to_json
 
 MASK = "<varies>"
-_OUR_ADDRESSES = r"http://127\.0\.0\.1:\d+/[0-9a-f]{32}"  # of a trial's tools and its relay
+# What we make anew for each trial: the addresses of its tools and its relay, and its workspace.
+_OURS = (
+    r"http://127\.0\.0\.1:\d+/[0-9a-f]{32}",
+    r"(?<![\w./-])/[\w./-]*?evalpyramid-workspace-[0-9a-f]{16}|evalpyramid-workspace-[0-9a-f]{16}",
+)
 
 
 class Matcher:
@@ -17,7 +21,7 @@ class Matcher:
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self.patterns = [*patterns]
-        self._compiled = [re.compile(pattern) for pattern in (_OUR_ADDRESSES, *patterns)]
+        self._compiled = [re.compile(pattern) for pattern in (*_OURS, *patterns)]
         self._pieces: dict[str, tuple[str, list[str]]] = {}
 
     def read(self, body: Json) -> tuple[object, list[str]]:

@@ -6,13 +6,13 @@ import itertools
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._records.account import Account
@@ -20,7 +20,7 @@ from evalpyramid._records.describe import ending, shorten
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json
 from evalpyramid._running.adapters import templates
-from evalpyramid._running.adapters.programs import CommandLine, Program, reaper
+from evalpyramid._running.adapters.programs import CommandLine, Group, Program
 from evalpyramid._running.dialogue import MAX_REPLY_BYTES, Stream
 from evalpyramid._running.live import LiveTrial, live_trial
 from evalpyramid._settings import SWITCH, validate
@@ -49,7 +49,7 @@ def command_agent(
         events: It prints a JSON event on each line, in place of a plain reply.
         variables: Its environment, beyond the few variables such as PATH that it inherits.
         cwd: By default the calling file's folder if the command names a file there, and otherwise
-            the current one.
+            the current one. With `ep.workspace`, by default that.
     """
     validate("events of ep.command_agent", events, SWITCH)
     program = Program(command, variables, cwd, sys._getframe(1).f_globals.get("__file__"))
@@ -73,7 +73,7 @@ def _options(arguments: list[str]) -> Iterator[dict[str, str]]:
 class _CommandAgent:
     """Public attributes make the fingerprint, so they hold no key."""
 
-    runs_elsewhere = True
+    runs_elsewhere = has_the_folder = True
 
     def __init__(self, program: Program, stdin: Json, events: bool) -> None:
         self.__name__ = program.name
@@ -85,7 +85,9 @@ class _CommandAgent:
 
     def __call__(self, **values: Any) -> Any:
         live = live_trial("ep.command_agent")
+        values |= live.placeholders
         given = templates.fill(self._stdin, values)
+        given = given | live.placeholders if self._stdin is templates.BY_DEFAULT else given
         child = _Child(self._program, values, live)
         live.resources.callback(child.kill)
         try:
@@ -124,27 +126,16 @@ class _Child:
         self._name = program.name
         self._account = live.account
         self._stderr = ""
-        self._killed = self._flooded = False
-        self._lock = threading.Lock()
-        arguments, environment = program.filled(values)
-        environment |= live.relayed().variables(environment)
+        self._flooded = False
         try:
-            self._process = subprocess.Popen(
-                arguments,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=program.folder,
-                env=environment,
-                start_new_session=True,
-            )
+            self._group = _start(program, values, live)
         except (OSError, ValueError) as error:
             message = f"{self._name} could not be started ({error})."
             raise TrialError(message, who="environment") from None
-        reaper.tell(self._process.pid, is_running=True)
+        self.kill = self._group.kill
 
     def run(self, stdin: str, read: Callable[[Iterator[str], Account], Any]) -> Any:
-        process = self._process
+        process = self._group.process
         pool.submit(_feed, process.stdin, stdin)
         logging = pool.submit(self._keep_stderr, process.stderr)
         reading = pool.submit(read, self._lines(process.stdout), self._account)
@@ -155,6 +146,13 @@ class _Child:
         if not wait([reading], _DRAIN_SECONDS).done:
             message = f"{self._name} ended, but left a process that holds its output open."
             raise TrialError(message, who="agent")
+        if why := self._group.stopped:
+            raise TrialError(
+                f"{self._name} was stopped: {why}.", who="agent", kind="workspace limit"
+            )
+        if not (self._group.has_run or reading.exception()):
+            said = ending(self._stderr, _STDERR_SHOWN)
+            raise TrialError(f"{self._name} could not be started: {said}", who="environment")
         # Once we stop reading, it dies of our signal or of its broken pipe: neither is the cause.
         if code and not (reading.exception() and (code < 0 or self._flooded)):
             how = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
@@ -179,19 +177,27 @@ class _Child:
                 self._account.write(text)
                 self._stderr = (self._stderr + text)[-_STDERR_KEPT:]
 
-    def kill(self) -> None:
-        """Once only: later, the number may be another process's."""
-        with self._lock, contextlib.suppress(ProcessLookupError, PermissionError):
-            if self._killed:
-                return
-            self._killed = True
-            if hasattr(os, "killpg"):
-                try:
-                    os.killpg(self._process.pid, signal.SIGKILL)
-                finally:
-                    reaper.tell(self._process.pid, is_running=False)
-            else:
-                self._process.kill()
+
+def _start(program: Program, values: Mapping[str, Any], live: LiveTrial) -> Group:
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    if (workspace := live.workspace) is None:
+        arguments, variables = program.filled(values)
+        variables |= live.relayed().variables(variables)
+        return Group(arguments, variables, program.folder, **pipes)
+    anchored, named = program.anchored(
+        lambda path: workspace.has(path) and not program.names_its_folder
+    )
+    arguments, variables = program.filled(values, anchored, workspace.place.variables)
+    variables |= live.relayed().variables(variables)
+    served = live.relayed().url, values.get("tools_url"), values.get("mcp_url")
+    return workspace.place.start(
+        arguments,
+        variables,
+        cwd=program.folder if program.names_its_folder else None,
+        named=[*named, Path(arguments[0])],
+        ports=[urlsplit(url).port or 0 for url in served if url],
+        **pipes,
+    )
 
 
 def _feed(stdin: Any, text: str) -> None:

@@ -90,6 +90,10 @@ class _HttpAgent:
         self._names = templates.names_in(url, headers, body)
         self.__signature__ = templates.signature_of({*self._names, *also})
 
+    @property
+    def has_the_folder(self) -> bool:
+        return "folder" in self._names
+
     def _post(self, body: Json, values: Mapping[str, Any], live: LiveTrial) -> str:
         url = templates.fill_text(self._url, values, lambda text: quote(text, safe=""))
         headers = {name: templates.fill_text(text, values) for name, text in self._headers.items()}
@@ -162,6 +166,7 @@ class _JsonAgent(_HttpAgent):
 
     def __call__(self, **values: Any) -> Any:
         live = live_trial("ep.http_agent")
+        values |= live.placeholders
         text = self._post(templates.fill(self._body, values), values, live)
         data = _parse(text)
         if callable(self.reply):
@@ -201,6 +206,7 @@ class _ChatAgent(_HttpAgent):
 
     def __call__(self, **values: Any) -> Any:
         live = live_trial("ep.http_agent")
+        values |= live.placeholders
         body = templates.fill(self._body, values)
         said = [*values["history"], {"role": "user", "content": values["message"]}]
         body["messages"] = [

@@ -7,10 +7,11 @@ import hashlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -38,10 +39,10 @@ class Program:
         command: CommandLine,
         variables: Mapping[str, str] | None,
         cwd: str | os.PathLike[str] | None,
-        caller: str | None,
+        caller: str | Path | None,
     ) -> None:
         """`caller` is the file that names the program."""
-        self.arguments = _split(command)
+        self.arguments = split_command(command)
         self.variables = templates.text_mapping(variables, "variables")
         beside = Path(caller).resolve().parent if caller else Path.cwd()
         if cwd is not None:
@@ -52,6 +53,7 @@ class Program:
             relative = (part for part in self.arguments if not os.path.isabs(part))
             names_a_file = any(os.path.isfile(beside / part) for part in relative)
             self.folder = beside if names_a_file else Path.cwd()
+        self.names_its_folder = cwd is not None
         self.name = " ".join(os.path.basename(part) for part in self.arguments[:2])
 
     def describe(self) -> Json:
@@ -67,14 +69,31 @@ class Program:
             return None
         return f"{path.name} {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
-    def filled(self, values: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:
+    def anchored(self, is_in_workspace: Callable[[str], bool]) -> tuple[list[str], list[Path]]:
+        """For running in a workspace: its arguments, with the files beside it named from the root;
+        and those files."""
+        arguments, named = [], []
+        for place, part in enumerate(self.arguments):
+            is_a_path = place > 0 or bool(os.path.dirname(part))
+            if is_a_path and not is_in_workspace(part) and os.path.isfile(self.folder / part):
+                named.append(Path(os.path.abspath(self.folder / part)))
+                part = str(named[-1])
+            arguments.append(part)
+        return arguments, named
+
+    def filled(
+        self,
+        values: Mapping[str, Any],
+        arguments: Sequence[str] = (),
+        defaults: Mapping[str, str] | None = None,
+    ) -> tuple[list[str], dict[str, str]]:
         """Its arguments and its whole environment, with which it cannot outlive this process."""
-        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        environment = {**inherited_variables(), **(defaults or {})}
         if any(name.lower().endswith("_proxy") for name in self.variables):
             environment["NO_PROXY"] = environment["no_proxy"] = "127.0.0.1,localhost"
         for name, value in self.variables.items():
             environment[name] = templates.fill_text(value, values)
-        program, *rest = self.arguments
+        program, *rest = arguments or self.arguments
         located = str(self.folder / program) if os.path.dirname(program) else program
         if (found := shutil.which(located, path=environment.get("PATH"))) is None:
             raise TrialError(
@@ -84,6 +103,48 @@ class Program:
             )
         environment |= reaper.start()
         return [found, *(templates.fill_text(part, values) for part in rest)], environment
+
+
+def inherited_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
+
+
+class Group:
+    """A started program, in a process group of its own."""
+
+    def __init__(
+        self, arguments: Sequence[str], variables: Mapping[str, str], cwd: Path | None, **how: Any
+    ) -> None:
+        self.ended = threading.Event()
+        self.stopped: str | None = None  # why it was killed before its end
+        self.has_run = True
+        self._lock = threading.Lock()
+        self.process = subprocess.Popen(
+            arguments, cwd=cwd, env=variables, start_new_session=True, **how
+        )
+        reaper.tell(self.process.pid, is_running=True)
+
+    def count(self) -> int:
+        """Its processes, where they can be told."""
+        return 1
+
+    def kill(self, why: str | None = None) -> None:
+        """Once only: later, the number may be another process's."""
+        with self._lock:
+            if not self.ended.is_set():
+                self.stopped = why if self.process.returncode is None else None
+                try:
+                    self._kill()
+                finally:
+                    self.ended.set()
+
+    def _kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if hasattr(os, "killpg"):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            else:
+                self.process.kill()
+        reaper.tell(self.process.pid, is_running=False)
 
 
 class _Reaper:
@@ -139,7 +200,7 @@ class _Reaper:
 reaper = _Reaper()
 
 
-def _split(command: CommandLine) -> list[str]:
+def split_command(command: CommandLine) -> list[str]:
     try:
         if isinstance(command, str):
             arguments = shlex.split(command, posix=os.name == "posix")

@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from evalpyramid._errors import Error, choices
+from evalpyramid._errors import Error, TrialError, choices
 from evalpyramid._records.secrets import Redactor
 from evalpyramid._records.values import Json, Unstorable, as_text, encode, plain
 
 _SENT = ("message", "history", "user", "conversation_id", "seed", "tools_url", "mcp_url")
-NAMES = (*_SENT, "model_url")
+NAMES = (*_SENT, "model_url", "folder")
 BY_DEFAULT = {name: f"{{{name}}}" for name in _SENT}
+NO_FOLDER = "The agent asks for folder, but there is none. Pass env=ep.workspace(...)."
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _SECRET_NAME = re.compile(r"(key|token|secret|passw(or)?d|auth\w*|cookie)$", re.IGNORECASE)
@@ -50,6 +51,7 @@ def names_in(*templates: Json) -> list[str]:
 def signature_of(names: Collection[str]) -> inspect.Signature:
     """An agent's signature that asks for these. The tools' addresses are None if there is none."""
     kind, required = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
+    names = [name for name in names if name != "folder"]  # given only where there is a workspace
     return inspect.Signature(
         [inspect.Parameter(n, kind, default=None if n in _SENT else required) for n in names]
     )
@@ -66,6 +68,8 @@ def fill(template: Json, values: Mapping[str, Any]) -> Json:
     whole = _PLACEHOLDER.fullmatch(template)
     if whole and whole[1] in values:
         return plain(encode(values[whole[1]]))
+    if template == "{folder}":
+        raise TrialError(NO_FOLDER, who="environment")
     return fill_text(template, values)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import importlib.util
 import inspect
 import secrets
 import threading
@@ -65,6 +66,10 @@ _by_token: dict[str, ServedTrial] = {}
 def find_trial(token: str) -> ServedTrial | None:
     served = _by_token.get(token)
     return None if served is None or served.live.log.has_ended else served
+
+
+def can_serve() -> bool:
+    return all(map(importlib.util.find_spec, ("uvicorn", "starlette", "mcp")))
 
 
 def serve(live: LiveTrial, wanted: Collection[str]) -> dict[str, str]:
