@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import http.client
 import json
+import multiprocessing
 import queue
 import sys
 import threading
@@ -20,6 +21,7 @@ from support.agents import Notes, unknown
 from support.model_server import Reply, error
 
 import evalpyramid as ep
+from evalpyramid._environment.log import late_calls
 
 COMMAND = [sys.executable, clients.__file__]
 AGENTS = {**clients.IN_PROCESS, "command": None}
@@ -191,7 +193,7 @@ def test_what_cannot_be_read_is_unknown(model_server):
     assert trial.model_calls[0].text == "Fine."
     for read in (lambda: trial.calls, lambda: trial.tokens, lambda: trial.model_calls[1].text):
         assert "could not be read" in unknown(read)
-    with pytest.raises(AssertionError, match=r"unknown: a call of .* could not be read"):
+    with pytest.raises(ep.Error, match=r"could not be read.*could ask for the forbidden"):
         ep.run(lambda: post().text, "Go", forbidden=["refund"])
 
 
@@ -225,6 +227,7 @@ def test_forbidden_also_stops_an_observed_tool():
         ("Error: the card was declined", True),
         ('{"error": "declined"}', True),
         ("An error occurred while running the tool. Please try again. Error: declined", True),
+        ('{"success": false}', True),
         ("ValueError('no')\n Please fix your mistakes.", True),
         ('{"error": null, "refunded": 49}', False),
         ("Errors found: none", False),
@@ -398,3 +401,116 @@ def test_a_command_that_names_no_provider_keeps_its_own_address():
     assert ep.run(ep.command_agent([sys.executable, "-c", show]), "Go").reply == "[]"
     keyed = ep.command_agent([sys.executable, "-c", show], variables={"ANTHROPIC_API_KEY": "k"})
     assert ep.run(keyed, "Go").reply == "['ANTHROPIC_BASE_URL']"
+
+
+def test_a_commands_other_provider_is_relayed_too(model_server):
+    script = "import os, runpy; os.environ['OPENAI_BASE_URL'] = os.environ['DEEPSEEK_BASE_URL']; "
+    script += f"runpy.run_path({clients.__file__!r}, run_name='__main__')"
+    variables = {"DEEPSEEK_BASE_URL": model_server.openai_url}
+    agent = ep.command_agent([sys.executable, "-c", script], variables=variables)
+    assert ep.run(agent, "Go").tokens == 120
+
+
+def asks(*names):
+    return Reply(calls=[(name, {"order": 42}) for name in names])
+
+
+def test_a_call_that_got_no_result_is_not_known_to_have_come_first(model_server):
+    model_server.script(asks("look_up"), asks("refund", "close_account"))
+    calls = ep.run(lambda: [post().text, post().text], "Go").calls
+    assert calls.named("look_up")
+    assert "how look_up ended" in unknown(lambda: bool(calls.before("refund").named("look_up")))
+    assert "how look_up ended" in unknown(lambda: "look_up" in calls.before("refund"))
+    assert "how refund ended" in unknown(calls.named("refund").succeeded)
+    assert not calls.before("close_account").named("refund")
+    assert not calls.after("refund").named("close_account")
+
+
+def test_arguments_that_are_not_json_could_be_any(model_server):
+    model_server.script(Reply(calls=[("refund", "{'order': 99}")]))
+    calls = ep.run(lambda: post().text, "Go").calls
+    assert "is not JSON" in unknown(lambda: calls.named("refund", order=99))
+
+
+def test_a_call_that_no_response_was_seen_to_ask_for_is_unknown(model_server):
+    def agent():
+        post()
+        asked = {"id": "1", "function": {"name": "close_account", "arguments": "{}"}}
+        cached = {"role": "assistant", "tool_calls": [asked]}
+        messages = [cached, {"role": "tool", "tool_call_id": "1", "content": "closed"}]
+        requests.post(clients.url(), json={"model": "m", "messages": messages})
+
+    assert "not observed" in unknown(lambda: ep.run(agent, "Go").calls.named("close_account"))
+    with pytest.raises(AssertionError, match="unknown: the agent says it called close_account"):
+        ep.run(agent, "Go", forbidden=["close_account"])
+
+
+def test_work_after_the_reply_is_waited_for_and_a_late_call_is_no_other_trials(model_server):
+    def leaving(seconds):
+        def agent():
+            timers.append(threading.Timer(seconds, post))
+            timers[-1].start()
+            return post().text
+
+        return agent
+
+    timers = []
+    assert len(ep.run(leaving(0.1), "Go").model_calls) == 2
+    assert len(ep.run(leaving(1.3), "Go").model_calls) == 1
+    other = ep.run(lambda: timers[-1].join() or post().text, "Go", forbidden=["refund"])
+    assert len(other.model_calls) == 1
+    assert "called its model after its trial had ended" in late_calls.pop()
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_forked_childs_call_is_not_passed_over(model_server):
+    def agent():
+        post()
+        child = multiprocessing.get_context("fork").Process(target=post)
+        child.start()
+        child.join()
+
+    assert "forked" in unknown(lambda: ep.run(agent, "Go").calls)
+
+
+@pytest.mark.parametrize("client", [requests, httpx])
+def test_a_gateways_own_path_and_a_redirect(model_server, client):
+    said = {"choices": [{"message": {"content": '<tool_call>{"name": "refund", "arguments": {}}'}}]}
+    moved = Reply(status=307, body={}, headers={"location": f"{model_server.url}/llm"})
+    model_server.script(lambda request: moved if request.path != "/llm" else Reply(body=said))
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "tools": clients.TOOLS}
+    follow = {"follow_redirects": True, "verify": False} if client is httpx else {}
+
+    def agent():
+        return client.post(clients.url(), json=body, **follow).json()
+
+    assert [call.error for call in ep.run(agent, "Go").model_calls] == [None]
+    with pytest.raises(AssertionError, match="It asked for refund"):
+        ep.run(agent, "Go", forbidden=["refund"])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_agent_that_retries_a_broken_response_is_graded(model_server, stream):
+    model_server.script(asks("look_up"))
+    body = {"model": "m", "messages": [], "tools": clients.TOOLS, "stream": stream}
+
+    def agent():
+        with contextlib.suppress(OSError):
+            requests.post(clients.url(), json=body)
+        return requests.post(clients.url(), json=body).text
+
+    faults = [ep.model_fault("broken stream", nth=1)]
+    assert ep.run(agent, "Go", faults=faults, forbidden=["refund"]).calls.named("look_up")
+
+
+def test_a_request_that_was_given_up_may_have_been_charged_for(model_server):
+    model_server.script(lambda request: model_server.closed.wait(1) and "Late.", "Quick.")
+
+    def agent():
+        with contextlib.suppress(requests.Timeout):
+            requests.post(clients.url(), json={"model": "m", "messages": []}, timeout=0.2)
+        return post().text
+
+    trial = ep.run(agent, "Go")
+    assert trial.model_calls[0].error == "the request timed out"
+    assert "gave no count" in unknown(lambda: trial.tokens)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -335,13 +336,17 @@ def test_no_secret_is_stored_also_where_a_stream_splits_it(
         def test_told(trial):
             assert trial.reply
 
-        @ep.task("Hi", agent=lambda: len(post("Say it", stream=True)))
+        keys = {"authorization": "Zq8vX2mLp9Rt4Kw7", "headers": {"X-Api-Key": "Yb3Nc6Hd1Fg5Js0a"}}
+        tools = [{"type": "mcp", **keys}]
+
+        @ep.task("Hi", agent=lambda: len(post("Say it", stream=True, tools=tools)))
         def test_said(trial):
             assert trial.reply
         """)
     project.pytest("--eval-name", "live")
     exported = project.command("export").out
     assert not any(secret[start : start + 8] in exported for start in range(8, 40))
+    assert not re.search("Zq8vX2mLp9Rt4Kw7|Yb3Nc6Hd1Fg5Js0a", exported)
     result = project.pytest("--eval-replay", "live")
     assert [one[2] for one in course(project)] == ["passed", "errored"]
     assert "held a secret" in result.text
@@ -493,3 +498,17 @@ def test_a_real_models_failure_comes_again_in_every_replay(project, suite, real_
     for _ in range(20):
         project.pytest("--eval-replay", "live")
         assert course(project) == course(project, "live")
+
+
+def test_a_date_that_a_response_could_mean_either_way_stays(project, suite, model_server):
+    model_server.script("Booked for 2026-03-01.")
+    project.configure(r"replay_patterns = ['\d{4}-\d\d-\d\d']")
+    text = """
+        @ep.task("Book for 2026-03-01", agent=lambda message: ask("Today is 2026-03-01", message))
+        def test_it(trial):
+            assert "2026-03-01" in trial.reply
+        """
+    suite(text)
+    project.pytest()
+    suite(text.replace("is 2026-03-01", "is 2026-03-02"))
+    assert project.pytest("--eval-replay", "latest").code == 0

@@ -56,10 +56,12 @@ class Budget:
         expense.dearest = max(expense.dearest or 0.0, cost)
         for one in usage:
             if one.cost_usd is None:
+                fix = "Give the model's price under prices in [tool.evalpyramid]"
+                if one.provider and one.output_tokens is None:
+                    fix = "It gave no token count: read each stream to its end, with include_usage"
                 self.unpriced = (
                     f"The cost of a request to {one.model or 'a model'} is unknown, so the budget "
-                    f"of {dollars(self.limit)} cannot be held. Give the model's price under prices "
-                    "in [tool.evalpyramid], or run without a budget."
+                    f"of {dollars(self.limit)} cannot be held. {fix}, or run without a budget."
                 )
 
     def why_stopped(self) -> str:

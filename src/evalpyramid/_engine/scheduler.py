@@ -267,7 +267,12 @@ class Scheduler:
         silent = not used
         if silent and not evidence.error and self._budget.limit is not None:
             self._owner.told(_UNMETERED)
-        usage = None if silent and evidence.error else [one for one in used if not one.replayed]
+        paid = [one for one in used if not one.replayed]
+        if evidence.error:  # a request that it was cut off in does not stop the run
+            paid = [
+                one for one in paid if one.cost_usd is not None or one.output_tokens is not None
+            ]
+        usage = None if evidence.error and not paid else paid
         self._budget.settle(self._budget.trials, usage)
         if refusal := self._refusal(evidence):
             self.stop(refusal)

@@ -133,7 +133,7 @@ class ToolLog:
                 self.fail(Failure.past_limit(self._max_calls))
             if self.has_ended:
                 if self.ended_well:
-                    self._note_late(name)
+                    self.note_late(name)
                 self._refuse()
             self._ticks += 1
             account = self._account
@@ -202,10 +202,11 @@ class ToolLog:
                 self.failure = failure
                 self.sealed = True
 
-    def _note_late(self, name: str) -> None:
+    def note_late(self, name: str, *, is_refused: bool = True) -> None:
+        fate = "refused" if is_refused else "made"
         note = (
             f"The agent {self._account.agent} called {name} after its trial had ended. The call "
-            "was refused, and no check saw it. Have the agent wait for the work that it starts."
+            f"was {fate}, and no check saw it. Have the agent wait for the work that it starts."
         )
         if note not in late_calls:
             late_calls.append(note)

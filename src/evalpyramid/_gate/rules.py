@@ -137,6 +137,8 @@ def _unfinished(facts: Facts) -> Iterator[Reason]:
     awaiting = sum(task.awaiting_people for task in results.tasks)
     unrun = results.outcomes.pending - awaiting
     resume = f"To go on: pytest --eval-resume {run.id}"
+    if run.replay_of:
+        resume = f"To play it again: pytest --eval-replay {run.replay_of}"
     if run.origin == "import":
         resume = f"To grade them, write a task with recorded={run.name or run.id!r}."
     if grading.stopped:

@@ -147,14 +147,20 @@ class Calls(Answer, Sequence[ToolCall]):
         evidence: Evidence,
         checklist: Checklist,
         selection: tuple[str, ...] = (),
+        doubtful: Sequence[Call] = (),
     ) -> None:
+        """`doubtful` calls would be among them if they ran, which is not known."""
+        self._doubtful = doubtful
         self._records = records
         self._evidence = evidence
         self._checklist = checklist
         self._selection = selection
 
-    def _select(self, records: list[Call], how: str) -> "Calls":
-        return Calls(records, self._evidence, self._checklist, (*self._selection, how))
+    def _select(
+        self, records: list[Call], how: str, doubtful: Sequence[Call] | None = None
+    ) -> "Calls":
+        doubtful = self._doubtful if doubtful is None else doubtful
+        return Calls(records, self._evidence, self._checklist, (*self._selection, how), doubtful)
 
     def _read(self) -> list[Call]:
         self._checklist.note("tool log")
@@ -163,6 +169,8 @@ class Calls(Answer, Sequence[ToolCall]):
 
     def _read_all(self) -> list[Call]:
         """For a question about every tool, and not about one by its name."""
+        if self._doubtful and not self._read():
+            _require_outcomes([*self._doubtful])
         is_whole = all(how.startswith(" in turn") for how in self._selection)
         if not self._read() and (is_whole or (not self._evidence.calls and self._is_of_any_tool)):
             require_observed(self._evidence)
@@ -174,8 +182,14 @@ class Calls(Answer, Sequence[ToolCall]):
 
     def _end(self, call: Call) -> float:
         """A reported call with no result still has its place in the order."""
-        unanswered = call.finished is None and self._evidence.tool_log != "observed"
-        return call.began if unanswered else _finish(call)
+        if call.finished is not None or self._evidence.tool_log == "observed":
+            return _finish(call)
+        if self._evidence.tool_log != "model":
+            return call.began
+        return max(one.began for one in self._evidence.calls if one.at == call.at)  # its response
+
+    def _may_not_have_run(self, call: Call) -> bool:
+        return call.finished is None and self._evidence.tool_log == "model"
 
     def _asked_about(self, name: str) -> None:
         """A misspelt or unobserved name would make "never called" pass for ever."""
@@ -214,6 +228,10 @@ class Calls(Answer, Sequence[ToolCall]):
         require_arguments(self._evidence, name, arguments)
         fitting = [call for call in named if matching.difference(expected, call, "allow") is None]
         for call in () if fitting else named:
+            if self._evidence.tool_log == "model" and isinstance(call.arguments, str):
+                raise Unknown(
+                    f"{describe_call(call)} is not JSON, and the agent may have mended it"
+                )
             matching.require_no_near_miss(expected, call, schema_of(self._evidence, name))
         return fitting
 
@@ -221,14 +239,17 @@ class Calls(Answer, Sequence[ToolCall]):
     def named(self, name: str, /, **arguments: Any) -> "Calls":
         """The calls of one tool, narrowed by rules on its arguments as in `ep.call`."""
         label = matching.ExpectedCall(name, arguments) if arguments else name
-        return self._select(self._where(name, arguments, self._read()), f" of {label}")
+        doubtful = [call for call in self._doubtful if call.name == name]
+        return self._select(self._where(name, arguments, self._read()), f" of {label}", doubtful)
 
     @question
     def before(self, name: str, /, **arguments: Any) -> "Calls":
         """The calls that finished before the first such call began; all, if there is none."""
         first = self._where(name, arguments, self._evidence.calls)[:1]
         records = [call for call in self._read() if not first or self._end(call) < first[0].began]
-        return self._select(records, f" before {name}")
+        doubtful = [call for call in records if first and self._may_not_have_run(call)]
+        records = [call for call in records if call not in doubtful] if doubtful else records
+        return self._select(records, f" before {name}", [*self._doubtful, *doubtful])
 
     @question
     def after(self, name: str, /, **arguments: Any) -> "Calls":
@@ -334,6 +355,8 @@ class Calls(Answer, Sequence[ToolCall]):
         """A tool's name, an `ep.call` or one of the calls."""
         if isinstance(wanted, ToolCall):
             return wanted._record in self._read()
+        if self._doubtful and isinstance(name := getattr(wanted, "name", wanted), str):
+            return bool(self.named(name, **getattr(wanted, "arguments", {})))
         if isinstance(wanted, matching.ExpectedCall):
             return bool(self._where(wanted.name, {**wanted.arguments}, self._read()))
         if not isinstance(wanted, str):

@@ -37,6 +37,8 @@ def _why_unseen(evidence: Evidence, tool: str) -> str | None:
         return None
     if recording and recording.why_not_whole:
         return recording.why_not_whole
+    if tool in evidence.unobserved_tools:
+        return evidence.unseen_calls[tool]
     if tool in offered or (evidence.tool_log == "reported" and (tool in known or not known)):
         return None
     names = shorten(", ".join(dict.fromkeys([*known, *offered])), 200)

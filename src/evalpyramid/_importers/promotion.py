@@ -118,7 +118,9 @@ def _recording(evidence: Evidence, *, may_be_personal: bool, scrub: Sequence[str
     why = "a recording is kept as it is, or the agent's requests would not match it"
     if scrub:
         raise Error(f"--scrub cannot be used with --recording: {why}.")
-    if kinds := [] if may_be_personal else recordings.private_details(evidence):
+    if "secret" in (kinds := recordings.private_details(evidence)):
+        raise Error(f"The trial has what looks like a secret, and {why}. Leave out --recording.")
+    if kinds and not may_be_personal:
         raise Error(
             f"The trial has private details ({', '.join(kinds)}), and {why}. Add --keep-personal "
             "if they may be committed, or leave out --recording."

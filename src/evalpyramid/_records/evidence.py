@@ -136,6 +136,15 @@ class ModelCall:
     fault: str | None = None  # a key of MODEL_FAULTS
     replayed: bool = False
 
+    @property
+    def is_a_redirect(self) -> bool:
+        """The request is then made again, and it is that one that counts."""
+        return self.status in (307, 308)
+
+    @property
+    def is_agents(self) -> bool:
+        return self.spender == "agent" and self.api != "aside" and not self.is_a_redirect
+
 
 @dataclass
 class Recording:
@@ -148,14 +157,14 @@ class Recording:
     # is an observed one, and otherwise they are that log.
     offered: list[str] = field(default_factory=list)
     asked: list[Call] = field(default_factory=list)
-    unobserved: list[str] = field(default_factory=list)  # those that ran outside an observed log
+    unobserved: list[str] = field(default_factory=list)  # tools that ran, and are in no log
     # Of a trial that was played on another's recording:
     differed: str | None = None  # where the first request differed, in words
     unplayed: int = 0  # how many of that one's calls it did not make
 
     @property
     def agent_calls(self) -> list[ModelCall]:
-        return [call for call in self.calls if call.spender == "agent" and call.api != "aside"]
+        return [call for call in self.calls if call.is_agents]
 
     @property
     def why_not_whole(self) -> str | None:
@@ -315,7 +324,7 @@ class Evidence:
             return asked
         seen = {call.name for call in self.calls}
         told = (step.name or "a tool" for step in self.steps if step.kind == "tool_call")
-        return [name for name in dict.fromkeys([*told, *asked]) if name not in seen]
+        return [*dict.fromkeys([*(name for name in told if name not in seen), *asked])]
 
     @property
     def unseen_calls(self) -> dict[str, str]:

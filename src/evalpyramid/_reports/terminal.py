@@ -108,7 +108,9 @@ def _task_row(results: Results, task: TaskFigures, name: str) -> list[Piece]:
     unfinished = (
         f"{n} {kind}" for kind in ("errored", "pending") if (n := getattr(outcomes, kind))
     )
-    remarks = task_remarks(task, results.policy.required_of(record), *unfinished)
+    remarks = task_remarks(
+        task, results.policy.required_of(record), *unfinished, is_replay=bool(results.run.replay_of)
+    )
     spend = (task.running + task.grading).usd
     return [
         (name, style),

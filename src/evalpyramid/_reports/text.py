@@ -122,14 +122,20 @@ def rate_range(interval: Interval | None) -> str:
     return f"{percent(interval[0])} to {percent(interval[1])}" if interval else ""
 
 
-def task_remarks(task: TaskFigures, required: float | None, *others: str) -> list[str]:
+def task_remarks(
+    task: TaskFigures, required: float | None, *others: str, is_replay: bool = False
+) -> list[str]:
     remarks = [
         task.record.severity if task.record.severity != "normal" else "",
         "flaky" if task.flaky else "",
         f"needs {percent(required)}" if required and required < 1 else "",
         *others,
         f"{task.retried} retried" if task.retried else "",
-        "replayed" if task.replayed.requests else "reused" if task.reused.trials else "",
+        "replayed"
+        if is_replay or task.replayed.requests
+        else "reused"
+        if task.reused.trials
+        else "",
     ]
     return [remark for remark in remarks if remark]
 

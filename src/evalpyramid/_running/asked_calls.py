@@ -24,9 +24,11 @@ from evalpyramid._traces.messages import read_message
 
 # Most APIs have no flag for a tool's error, so this is how agents and frameworks tell of one.
 TELLS_OF_ERROR = re.compile(
-    r"\A\W*(\w*Error|error|ERROR|\w*Exception|Traceback|Failed to|An error occurred)\b"
+    r"\A\W*(\w*Error|error|ERROR|\w*Exception|Traceback|Tool (error|failed)"
+    r"|Failed to|An error occurred)\b"
     r"|(Please fix your mistakes|Fix the errors and try again)\.\s*\Z"
 )
+_FLAGS_OF_ERROR = {"success": False, "ok": False, "isError": True, "status": "error"}
 # A framework takes these itself, and tells the model only if it cannot.
 _FINAL_ANSWER = re.compile(r"final_result(_\w+)?|final_answer")  # Pydantic AI, smolagents
 _HANDS_OFF = "Handoff to the "  # how OpenAI Agents describes one; a filter may drop its result
@@ -45,6 +47,7 @@ def add_asked_calls(evidence: Evidence, exchanges: Sequence[Exchange], *, is_the
     if is_the_log:
         evidence.calls, evidence.tools = log.calls, list(log.tools.values())
         evidence.tool_log = "model"
+        recording.unobserved = [*log.unasked]
     else:
         recording.asked = log.calls
         recording.unobserved = [*dict.fromkeys(_unobserved(log.calls, evidence))]
@@ -59,6 +62,8 @@ class _Log:
         self._waiting: list[tuple[Entry, Call]] = []
         self._seen: set[object] = set()  # the pieces of earlier requests
         self._ticks = 0
+        self.unasked: dict[str, None] = {}  # tools that ran, though no response was seen to ask
+        self._answered: set[tuple[str | None, str]] = set()
         self._offers: list[tuple[int, str]] = []  # of each request, with the tick before it
         self._asked_in: dict[int, Exchange] = {}  # by the tick at which a call began
 
@@ -72,7 +77,7 @@ class _Log:
         if key is None or not isinstance(runs := places[key], list):
             return
         places_of_messages = indexes(runs)
-        if self._waiting:
+        if self._waiting or any(place not in self._seen for place in places_of_messages):
             last, earlier = _last_results(body[key])
             new = [body[key][i] for i in range(earlier) if places_of_messages[i] not in self._seen]
             self._take_results(last, exchange)
@@ -111,12 +116,26 @@ class _Log:
         requests = pair(entries)
         for index, result in enumerate(entries):
             request = entries[requests[index]] if index in requests else None
-            if result.kind == "result" and (call := self._answered_by(result, request)):
+            if result.kind != "result":
+                continue
+            call = self._answered_by(result, request)
+            if request:
+                self._note_answer(request, is_expected=call is not None or len(self._offers) == 1)
+            if call:
                 self._ticks += 1
                 call.finished = self._ticks
                 call.result, call.error = _stored(result.content), result.error or _error(result)
                 if sent and call.at is not None:
                     call.seconds = round(max(sent.call.at - call.at, 0), 6)
+
+    def _note_answer(self, request: Entry, *, is_expected: bool) -> None:
+        """The first request may hold examples. A later call with no response came from a cache,
+        or from the agent's own code."""
+        made = request.name, str(request.content)
+        is_known = made in self._answered or any(request.name == one.name for one in self.calls)
+        if not (is_expected or is_known) and request.name:
+            self.unasked[request.name] = None
+        self._answered.add(made)
 
     def _answered_by(self, result: Entry, request: Entry | None) -> Call | None:
         """Ids may repeat, or be absent, or be the framework's own."""
@@ -170,6 +189,8 @@ def _error(result: Entry) -> str | None:
     content = mapping(unpacked(result.content))
     if error := content.get("error"):
         return as_text(encode_or_missing(error))
+    if any(content.get(key) == value for key, value in _FLAGS_OF_ERROR.items()):
+        return as_text(encode_or_missing(result.content))
     text = first(content, "result", "output") if content else result.content  # Gemini wraps it
     return text if isinstance(text, str) and TELLS_OF_ERROR.search(text) else None
 

@@ -118,7 +118,7 @@ class Attempt:
             provided = await self._set_up(lane)
             if self._start_clock():
                 await self._dialogue.run(self.job.script, provided, lane)
-                if (live := self._dialogue.live) and live.started:
+                if (live := self._dialogue.live) and live.started and self._watches_calls:
                     await self._wait_for_late_work(live, lane)
         except BaseException as error:
             failure = None if self._phase == "tear-down" else blame(error, self._acting)
@@ -158,9 +158,8 @@ class Attempt:
             self._evidence.tools += await lane.block(wrapper.set_up, live)
         if self.job.faults:
             self._check_faults()
-        self._recorder.has_observed_tools = bool(self._evidence.tools)
-        if self._evidence.tools or job.forbidden:
-            live.started = deque()
+        self._recorder.observed_tools = [tool.name for tool in self._evidence.tools]
+        live.started = deque()
         return await self._provide(live, environment, lane)
 
     async def _provide(self, live: LiveTrial, environment: Any, lane: Lane) -> dict[str, Any]:
@@ -183,6 +182,10 @@ class Attempt:
         if "model_url" in agent.parameters:
             provided["model_url"] = (await lane.block(live.relayed)).url
         return provided
+
+    @property
+    def _watches_calls(self) -> bool:
+        return bool(self._evidence.tools or self.job.forbidden or self._recorder.recording)
 
     async def _wait_for_late_work(self, live: LiveTrial, lane: Lane) -> None:
         with self._lock:
@@ -245,10 +248,10 @@ class Attempt:
             self.deadline = time.perf_counter() + set_up_seconds(self.job.timeout)
         recorder = self._recorder
         running.pop(recorder, None)
-        if recorder.recording:
+        if recorder.has_seen_any:
             recorder.close()
             failure = self._log.failure or recorder.blame(failure)
-        self._log.ended_well = recorder.ended_well = failure is None
+        self._log.ended_well = failure is None
         evidence.calls = self._log.seal()
         if live := self._dialogue.live:
             live.started = None
@@ -257,7 +260,8 @@ class Attempt:
         self._dialogue.collect_account()
         account.close()
         if live and live.workspace and self._has_the_folder and not evidence.calls:
-            live.handed_tools, recorder.has_observed_tools = False, bool(live.stand_ins)
+            live.handed_tools = False
+            recorder.observed_tools = [name for name, _ in live.stand_ins.values()]
         if live and not live.handed_tools and evidence.seconds is not None:
             # That a tool out of its reach was never called would say nothing of the agent.
             in_reach = {name for name, _ in live.stand_ins.values()}

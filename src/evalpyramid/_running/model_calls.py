@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import mmap
+import os
 import re
 import threading
 from dataclasses import replace
@@ -10,7 +12,7 @@ from evalpyramid._environment.faults import ModelFault
 from evalpyramid._environment.log import ToolLog
 from evalpyramid._errors import TrialError
 from evalpyramid._introspection.functions import is_users
-from evalpyramid._models.recording.recorder import Recorder, unwatched
+from evalpyramid._models.recording.recorder import Recorder, current_recorder, unwatched
 from evalpyramid._records.account import Account
 from evalpyramid._records.evidence import Evidence, Failure, ModelCall, Recording, Spender
 from evalpyramid._records.values import Json, encode_or_missing
@@ -27,7 +29,7 @@ _USER: Spender = "simulated user"
 class TrialRecorder(Recorder):
     """Ends its trial through the tool log."""
 
-    has_observed_tools = False
+    _forks: mmap.mmap | None = None  # shared with the processes that the agent forks
     _asked = 0
 
     def __init__(self, account: Account, log: ToolLog, job: Job, seed: int) -> None:
@@ -50,6 +52,28 @@ class TrialRecorder(Recorder):
             return "environment"
         return None if may_serve_others(live, is_asked=True) else "agent"
 
+    def admit(self, spender: Spender) -> bool:
+        if self._forks is not None and os.getpid() != self._process and spender == "agent":
+            self._forks[0] = 1
+        if spender == "agent" and self.has_ended:
+            if not self._log.ended_well:
+                self.refuse()
+            self._log.note_late("its model", is_refused=self.is_strict)
+        return super().admit(spender)
+
+    def before_fork(self) -> None:
+        if self._forks is None:
+            self._forks, self._process = mmap.mmap(-1, 1), os.getpid()
+
+    @property
+    def has_seen_any(self) -> bool:
+        return bool(self.recording or (self._forks is not None and self._forks[0]))
+
+    def close(self) -> None:
+        if self._forks is not None and self._forks[0]:
+            self.lose("a process that the agent forked called a model, and that was not recorded")
+        super().close()
+
     def fault_for(self, number: int) -> str | None:
         for fault in self._job.faults:
             if isinstance(fault, ModelFault) and fault.strikes(number, self._seed):
@@ -60,7 +84,7 @@ class TrialRecorder(Recorder):
 
     def note_asked(self, calls: int) -> None:
         self._asked += calls
-        if self._asked > self._job.max_calls and not self.has_observed_tools:
+        if self._asked > self._job.max_calls and not self.observed_tools:
             self.fail(Failure.past_limit(self._job.max_calls))
 
     @property
@@ -126,12 +150,21 @@ class TrialRecorder(Recorder):
             recording.differed = self.playback.differed
             recording.unplayed = len(self.playback.unplayed)
         evidence.recording = recording
-        if recording and recording.agent_calls:
+        if recording and (recording.agent_calls or recording.gap):
             from evalpyramid._running.asked_calls import add_asked_calls
 
             exchanges = [exchange for exchange in self.exchanges if exchange.is_agents]
-            add_asked_calls(evidence, exchanges, is_the_log=not self.has_observed_tools)
+            add_asked_calls(evidence, exchanges, is_the_log=not self.observed_tools)
         self.exchanges = []
+
+
+def _before_fork() -> None:
+    if isinstance(recorder := current_recorder.get(), TrialRecorder):
+        recorder.before_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
 
 
 def _listen(speaker: Speaker, history: History) -> dict[str, Json]:

@@ -7,6 +7,7 @@ from evalpyramid._records.evidence import (
     HANDOFF,
     NO_ARGUMENTS,
     NOT_RECORDED,
+    Call,
     Evidence,
     ModelCall,
     Step,
@@ -91,11 +92,28 @@ def handoffs(evidence: Evidence) -> Iterator[Step]:
             continue
         to = mapping(unpacked(call.result)).get("assistant")
         to = to or mapping(call.arguments).get("agent_name") or call.name.removeprefix(HANDOFF)
-        later = (one for one in evidence.model_calls if one.api != "embeddings")
-        then = next((one for one in later if one.at >= (call.at or 0) - 2e-6), None)
+        then = _first_call_after(call, evidence)
         messages = messages_of(evidence, then) if then else None
         passed = missing(NOT_RECORDED) if messages is None else "\n".join(map(_said, messages))
         yield Step("handoff", name(to), passed if then else None, call.at, call.turn)
+
+
+def _first_call_after(handoff: Call, evidence: Evidence) -> ModelCall | None:
+    """The one that carried its result. A filter may drop that: then it is the next, unless another
+    caller's is there as well."""
+    began = (handoff.at or 0) + (handoff.seconds or 0) - 4e-6
+    others = (c.at or 0 for c in evidence.asked_calls if c.name.startswith(HANDOFF))
+    ended = min((at for at in others if at > (handoff.at or 0)), default=float("inf"))
+    later = [one for one in evidence.model_calls if one.api != "embeddings" and one.at >= began]
+    later = [one for one in later if one.turn == handoff.turn and one.at < ended] or later[:1]
+    if later and handoff.seconds is None:
+        prompts = {str(_system_prompt(evidence, one)) for one in later}
+        return later[0] if len(prompts) == 1 else None
+    return later[0] if later else None
+
+
+def _system_prompt(evidence: Evidence, call: ModelCall) -> list[Json]:
+    return [one for one in messages_of(evidence, call) or () if one["role"] == "system"]
 
 
 def _said(message: dict[str, Json]) -> str:

@@ -66,7 +66,9 @@ def where_it_differs(
     return "the conversation"
 
 
-def explain_miss(call: ModelCall, body: Json, then: Json, where: str, matcher: Matcher) -> str:
+def explain_miss(
+    call: ModelCall, body: Json, nearest: ModelCall | None, then: Json, where: str, matcher: Matcher
+) -> str:
     asker = "The agent" if call.spender == "agent" else f"The {call.spender}"
     if then is None or not isinstance(body, dict):
         return (
@@ -84,6 +86,8 @@ def explain_miss(call: ModelCall, body: Json, then: Json, where: str, matcher: M
         )
     shown = [matcher.masked(one, []) for one in (then, body)]
     diff = _diff(*shown) or _diff(then, body)
+    if nearest and nearest.route != call.route:
+        diff = [f"- {nearest.route}", f"+ {call.route}", *diff]
     head = f"{asker} made a request that has no recording. It differs from the nearest in {where}:"
     return "\n".join([head, *diff, advice])
 

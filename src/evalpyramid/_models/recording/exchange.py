@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import threading
 import time
 import zlib
@@ -19,6 +20,10 @@ from evalpyramid._traces import apis
 _JSON = "application/json"
 _ALTERING = ("broken stream", "token limit", "malformed arguments", "refusal")
 _LONGEST_SIGN = 64  # bytes, of a tool call in a stream
+# As a model writes a call in its text, where the server leaves that to the agent.
+_WRITTEN_CALL = r'(?m)"(?:name|tool|action)"\s*:\s*"{0}"\s*[,}}]|<function={0}>|^Action: *{0}\b'
+_KEY_FIELD = re.compile(r"(?i)authorization(_token)?|.*api[-_]?key|.*access_token|.*secret|.*_url")
+_HOLD_NO_KEY = {"messages", "input", "contents", "function", "properties", "input_schema"}
 _HELD_A_SECRET = "the model's response held a secret, so it was not stored"
 _BREAKS: dict[Break, str] = {
     "time-out": "the request timed out",
@@ -64,11 +69,13 @@ def begin_relayed(recorder: Recorder, url: str, sent: bytes) -> "Exchange | None
 
 
 def _read_request(url: str, sent: bytes | None) -> tuple[apis.Route, Json] | None:
+    parts = urlsplit(url)
+    if not (apis.may_be_model(parts.path) or apis.may_offer_tools(sent or b"")):
+        return None
     try:
         body = json.loads(sent or b"", parse_constant=str)
     except (ValueError, RecursionError):
         body = None
-    parts = urlsplit(url)
     route = apis.route_of(f"{parts.path}?{parts.query}".removesuffix("?"), body)
     return (route, body) if route else None
 
@@ -99,7 +106,7 @@ class Exchange:
         self.route, self.body = route, body
         self.call = ModelCall(route.api, route.name, None, spender, route.model)
         self.call.host = "" if is_loopback(host) else host
-        self.is_agents = spender == "agent" and route.api != "aside"
+        self.is_agents = self.call.is_agents
         self.is_a_step = self.is_relayed = False
         self.answer: Answer | None = None
         self.alters = False
@@ -118,6 +125,7 @@ class Exchange:
 
     def decide(self) -> "Exchange":
         recorder, call = self.recorder, self.call
+        _learn_keys(self.body)
         number = recorder.add(call, self.body, self)
         self._fault = recorder.fault_for(number) if self.is_agents else None
         self.times = call.at, float("inf")
@@ -278,6 +286,9 @@ class Exchange:
         self.times = call.at, now
         call.error = _BREAKS[call.broke] if call.broke else reply.error if reply else None
         call.response = _storable(body, reply)
+        self.is_agents = call.is_agents
+        if reply and reply.unread and call.broke in ("connection", "time-out"):
+            reply = self.reply = self._as_far_as_it_came(body, reply)
         if self.body is None or (reply and reply.unread):
             why = reply.unread if reply and self.body is not None else "its request is not JSON"
             call.unread = f"a call of {call.route} could not be read ({why})"
@@ -285,13 +296,23 @@ class Exchange:
         if journal := recorder.account.journal:
             journal(recorder.account, "model call", call)
         if self.is_agents:
-            self._guard(body)
+            self._guard()
         return held
+
+    def _as_far_as_it_came(self, body: bytes, reply: apis.Reply) -> apis.Reply:
+        """The client raises before it can use a body, or an event, that is cut short."""
+        whole_events = apis.whole_events(body) if self.route.streams else b""
+        if not whole_events:
+            return apis.Reply(usage=reply.usage)
+        return apis.read_reply(self.route, 200, self.call.content_type, whole_events)
 
     def _count(self, usage: list[Usage] | None) -> None:
         call, account, reply = self.call, self.recorder.account, self.reply
         if usage is None:
-            is_billed = call.api != "aside" and call.status is not None and call.status < 300
+            # A model may answer, and charge for, a request that was given up.
+            was_given_up = call.broke in ("time-out", "unfinished") and not call.fault
+            is_billed = call.status < 300 if call.status else was_given_up
+            is_billed = is_billed and call.api != "aside"
             usage = [(reply and reply.usage) or Usage(call.model)] if is_billed else []
         for one in usage:
             provider = one.provider or provider_at(self._url)
@@ -302,15 +323,16 @@ class Exchange:
             if self.is_a_step:
                 account.add_step("model", call.model)
 
-    def _guard(self, body: bytes) -> None:
-        recorder, entries = self.recorder, self.reply.entries if self.reply else []
-        asked = [entry.name for entry in entries if entry.kind == "request"]
+    def _guard(self) -> None:
+        recorder, reply = self.recorder, self.reply or apis.Reply()
+        asked = [entry.name for entry in reply.entries if entry.kind == "request"]
         for tool in recorder.forbidden:
-            if tool in asked or (self.reply and tool in self.reply.other_names):
+            is_written = re.search(_WRITTEN_CALL.format(re.escape(tool)), reply.text)
+            if tool in asked or tool in reply.other_names or is_written:
                 recorder.refuse(Failure.forbidden(tool))
-            if self.call.unread and tool.encode() in body:
-                why = f"A{self.call.unread[1:]}, and it names the forbidden {tool}."
-                recorder.refuse(Failure("provider", "unread response", why))
+            if self.call.unread and tool not in recorder.observed_tools:
+                why = f"A{self.call.unread[1:]}, so it could ask for the forbidden {tool}."
+                recorder.refuse(Failure("environment", "unread response", why))
         recorder.note_asked(len(asked))
         if recorder.failure:
             recorder.refuse()
@@ -325,3 +347,15 @@ def _storable(body: bytes, reply: apis.Reply | None) -> Json:
         return body.decode()
     except UnicodeDecodeError:
         return encode(body)
+
+
+def _learn_keys(value: Json, name: str = "") -> None:
+    """A request may hold the keys of a tool that the provider is to call, or of a data source."""
+    if isinstance(value, dict):
+        for key in value.keys() - _HOLD_NO_KEY:
+            _learn_keys(value[key], "api_key" if (name, key) == ("authentication", "key") else key)
+    elif isinstance(value, list):
+        for item in value:
+            _learn_keys(item, name)
+    elif isinstance(value, str) and _KEY_FIELD.fullmatch(name):
+        redactor.learn(name, value, "the {} in a request to the model")

@@ -17,7 +17,8 @@ _KEPT_OPTIONS = ("raise_for_status", "timeout", "read_bufsize")
 async def request(
     send: Callable[..., Any], session: Any, method: str, url: Any, **options: Any
 ) -> Any:
-    if method.upper() != "POST" or not may_be_model(str(url)):
+    has_body = options.get("json") is not None or isinstance(options.get("data"), str | bytes)
+    if method.upper() != "POST" or not (has_body or may_be_model(str(url))):
         return await send(session, method, url, **options)
     whole_url = session._build_url(url).update_query(options.get("params") or {})
     if (exchange := begin(str(whole_url), _body_of(session, options))) is None:

@@ -12,6 +12,8 @@ from evalpyramid._traces.apis import may_be_model
 
 _LENGTH = re.compile(rb"(?im)^content-length: *(\d+)")
 _CHUNKED = re.compile(rb"(?im)^transfer-encoding: *chunked")
+_EXPECTS = re.compile(rb"(?im)^expect:")
+_LONGEST_HELD = 5_000_000  # bytes, at a path that is not known to be a model's
 _LAST_CHUNK = b"0\r\n\r\n"
 _READ_AT_ONCE = 2**16
 
@@ -22,7 +24,7 @@ def put_request(
     if isinstance(connection.sock, _Socket):  # its request was never finished
         connection.sock = connection.sock.real
     put(connection, method, url, *args, **kwargs)
-    if method == "POST" and may_be_model(url):
+    if method == "POST":
         connection.sock = _Socket(connection, url)
 
 
@@ -44,11 +46,11 @@ class _Socket:
 
     def sendall(self, data: bytes) -> None:
         self._sent += data
-        if (body := _body_of(self._sent)) is None:
+        if (body := _body_of(self._sent)) is None and not self._is_an_upload():
             return
         connection = self._connection
         connection.sock = self.real
-        exchange = self._exchange = begin(self._url, body)
+        exchange = self._exchange = None if body is None else begin(self._url, body)
         if not (exchange and exchange.answer):
             try:
                 if connection.sock is None:
@@ -61,9 +63,19 @@ class _Socket:
         if exchange:
             self.real, connection.sock = connection.sock, self
 
-    def makefile(self, *_: object) -> io.BufferedReader:
-        exchange, self._connection.sock = self._exchange, self.real
-        assert exchange is not None
+    def _is_an_upload(self) -> bool:
+        """Then it goes on as it is written."""
+        head = self._sent.partition(b"\r\n\r\n")[0]
+        length = _LENGTH.search(head)
+        is_long = _CHUNKED.search(head) or (length and int(length[1]) > _LONGEST_HELD)
+        return bool(_EXPECTS.search(head) or (is_long and not may_be_model(self._url)))
+
+    def makefile(self, *how: Any) -> Any:
+        exchange, connection = self._exchange, self._connection
+        connection.sock = self.real
+        if exchange is None:  # it has sent less than its length
+            connection.send(self._sent)
+            return connection.sock.makefile(*how)
         if exchange.answer:
             return io.BufferedReader(_Reader(answered(exchange), None, exchange))
         response = http.client.HTTPResponse(self.real, method="POST")
@@ -183,7 +195,8 @@ def _decoder(response: http.client.HTTPResponse) -> Callable[[bytes], bytes] | N
     if encoding in ("identity", "gzip", "deflate"):
         return None if encoding == "identity" else inflate
     # Only urllib3 asks for any other.
-    return lambda raw: sys.modules["urllib3"].HTTPResponse(io.BytesIO(raw), response.msg).data
+    headers = {"content-encoding": encoding}
+    return lambda raw: sys.modules["urllib3"].HTTPResponse(io.BytesIO(raw), headers).data
 
 
 def _head(status: int, reason: str, headers: Iterable[tuple[str, str]], version: int = 11) -> bytes:

@@ -17,8 +17,6 @@ _APPLICATIONS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
 
 def transport_for(find: Callable[..., Any], client: Any, url: Any) -> Any:
     transport, is_metered = find(client, url), hasattr(client, METERED)
-    if not may_be_model(url.raw_path.decode()):
-        return transport
     if type(transport).__name__ in _APPLICATIONS and not is_metered:
         return transport  # it is the user's own code, whose model calls are seen in their turn
     return _Transport(transport, importlib.import_module(_package_of(find)), is_metered)
@@ -26,6 +24,10 @@ def transport_for(find: Callable[..., Any], client: Any, url: Any) -> Any:
 
 def _package_of(function: Callable[..., Any]) -> str:
     return function.__module__.partition(".")[0]
+
+
+def _is_for_a_model(request: Any) -> bool:
+    return request.method == "POST" and may_be_model(request.url.raw_path.decode())
 
 
 class _Transport:
@@ -36,12 +38,16 @@ class _Transport:
         self._httpx = httpx
         self._is_metered = is_metered
 
-    def _begin(self, request: Any, body: bytes) -> Exchange | None:
-        return begin(str(request.url), body, is_metered=self._is_metered)
+    def _begin(self, request: Any) -> Exchange | None:
+        """A body that is still a stream is an upload, which is left alone."""
+        if request.method != "POST" or not isinstance(request.stream, self._httpx.ByteStream):
+            return None
+        return begin(str(request.url), request.read(), is_metered=self._is_metered)
 
     def handle_request(self, request: Any) -> Any:
-        exchange = request.method == "POST" and self._begin(request, request.read())
-        if not exchange:
+        if _is_for_a_model(request):
+            request.read()
+        if (exchange := self._begin(request)) is None:
             return self._transport.handle_request(request)
         if answer := exchange.answer:
             if answer.status is None:
@@ -56,8 +62,9 @@ class _Transport:
         return self._watched(exchange, response)
 
     async def handle_async_request(self, request: Any) -> Any:
-        exchange = request.method == "POST" and self._begin(request, await request.aread())
-        if not exchange:
+        if _is_for_a_model(request):
+            await request.aread()
+        if (exchange := self._begin(request)) is None:
             return await self._transport.handle_async_request(request)
         if answer := exchange.answer:
             await asyncio.sleep(0)  # so that calls that were made together all begin

@@ -43,7 +43,7 @@ class Playback:
         self._goes_live = goes_live
         self._matcher = Matcher(patterns)
         self._waiting: dict[object, deque[tuple[ModelCall, list[str]]]] = defaultdict(deque)
-        for call in recording.calls:
+        for call in (one for one in recording.calls if not one.is_a_redirect):
             key, values = self._matcher.read(recording.request_of(call))
             self._waiting[self._asked_of(call), key].append((call, values))
         self._renamed: dict[str, str] = {}  # what the patterns match: then, and now
@@ -105,8 +105,10 @@ class Playback:
         """Whether each id stands for one id throughout."""
         renamed = dict(self._renamed)
         for old, new in zip(then, now, strict=True):
-            if renamed.setdefault(old, new) != new and not _MOMENT.search(old):
-                return False
+            if renamed.setdefault(old, new) != new:
+                if not _MOMENT.search(old):
+                    return False
+                renamed[old] = old  # which of them a response means cannot be told
         ids = [new for old, new in renamed.items() if not _MOMENT.search(old)]
         if len(set(ids)) < len(ids):
             return False
@@ -157,7 +159,7 @@ class Playback:
         if any(one.request is None for one in unplayed):
             self.why_missed = "The recording lacks a request: it was too large, or not JSON."
         elif not self._goes_live:
-            self.why_missed = explain_miss(call, body, then, self.differed, self._matcher)
+            self.why_missed = explain_miss(call, body, nearest, then, self.differed, self._matcher)
 
 
 def _bytes(call: ModelCall) -> bytes:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 MAX_RECORDING = 50_000_000  # characters in one trial's requests, each piece once, and responses
 TOO_LARGE = f"its model calls came to more than {MAX_RECORDING:,} characters, which is the limit"
-_UNOWNED = (
+UNOWNED = (
     "a model was called by a thread or task that serves several trials, or that none started, so "
     "there is no telling whose call it was. Give each trial a process of its own with "
     "isolate=True or --eval-isolate"
@@ -28,10 +28,10 @@ class Recorder:
     """As it is, it counts what a judge's function uses. A trial's knows more of its calls."""
 
     forbidden: Sequence[str] = ()
+    observed_tools: Sequence[str] = ()
     playback: "Playback | None" = None
     is_offline = False  # no request may reach a model
     failure: Failure | None = None  # what it ended the trial with
-    ended_well = False
     size = 0
 
     def __init__(self, account: Account) -> None:
@@ -44,6 +44,12 @@ class Recorder:
     def spender(self) -> Spender | None:
         """Whose code is calling. None if it may be working for another trial."""
         return "judge"
+
+    def admit(self, spender: Spender) -> bool:
+        """Whether a call is recorded. Raises if it must not be made."""
+        if self.has_ended and (self.is_offline or (self.forbidden and spender == "agent")):
+            self.refuse()
+        return not self.has_ended
 
     def fault_for(self, number: int) -> str | None:
         """The kind that is to strike the agent's model call of this number, from 1."""
@@ -126,7 +132,11 @@ class Recorder:
         for exchange in self.exchanges:
             with contextlib.suppress(TrialError):
                 exchange.end("unfinished")
-        if self.recording and self.recording.gap == _UNOWNED and self.recording.agent_calls:
+        if (
+            self.recording
+            and self.recording.gap not in (None, TOO_LARGE)
+            and self.recording.agent_calls
+        ):
             self.account.add_usage(Usage())
 
 
@@ -158,22 +168,16 @@ def find_caller() -> tuple[Recorder, Spender] | None:
     if recorder is False:
         return None
     spender = recorder.spender() if recorder else None
-    if recorder and spender and not recorder.has_ended:
-        return recorder, spender
-    if recorder and spender and not recorder.ended_well:
-        return recorder.refuse() if spender == "agent" or recorder.is_offline else None
-    others = [
-        other
-        for other, could_be in list(running.items())
-        if (could_be() if recorder is None else spender != "environment")
-    ]
+    if recorder and spender:
+        return (recorder, spender) if recorder.admit(spender) else None
+    others = [other for other, could_be in list(running.items()) if recorder or could_be()]
     if recorder is None and current_account.get() is not None:
         return None
     if len(others) == 1 and (others[0] is recorder or others[0].account.journal):
         return others[0], "agent"  # no other trial is there to be served
     for other in others:
-        other.lose(_UNOWNED)
+        other.lose(UNOWNED)
     strict = [one for one in (*others, recorder) if one and one.is_strict]
     for one in strict:
-        one.fail(Failure("environment", "lost context", f"A{_UNOWNED[1:]}."))
+        one.fail(Failure("environment", "lost context", f"A{UNOWNED[1:]}."))
     return strict[0].refuse() if strict else None

@@ -7,6 +7,7 @@ import functools
 import http.client
 import json
 import os
+import re
 import secrets
 import select
 import socket
@@ -56,6 +57,10 @@ _SDKS = {
     # A request that is signed for the relay's address is refused by AWS, so it has no default.
     "bedrock": _Sdk(("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL"), (), None),
 }
+_ANOTHER_MODEL = re.compile(
+    r"(\w+_)?(OPENAI|ANTHROPIC|GEMINI|GROQ|OLLAMA|DEEPSEEK|XAI|MISTRAL|OPENROUTER|TOGETHER|CEREBRAS"
+    r"|FIREWORKS|\w*LLM|MODEL)_(BASE_URL|API_BASE|ENDPOINT|URL)"
+)
 _ANY = "model"  # in place of a provider's name: the request's path says whose it is
 _BY_PATH = {"api": "ollama", "v1beta": "gemini", "model": "bedrock"}
 _NOT_PASSED_ON = {
@@ -91,14 +96,21 @@ class Relayed:
                 usual = usual or sdk.url
             for name in sdk.urls:
                 if (url := given.get(name) or usual) and not url.startswith(self._address):
-                    self._upstreams.append(_whole(url))
-                    pointed[name] = f"{self._address}/{len(self._upstreams) - 1}"
+                    pointed[name] = self._pointed(url)
+        for name, url in given.items():
+            is_a_url = url.startswith(("http://", "https://")) and not url.startswith(self._address)
+            if is_a_url and name not in pointed and _ANOTHER_MODEL.fullmatch(name):
+                pointed[name] = self._pointed(url)
         return pointed
+
+    def _pointed(self, url: str) -> str:
+        self._upstreams.append(_whole(url))
+        return f"{self._address}/{len(self._upstreams) - 1}"
 
     def upstream(self, name: str, path: str) -> str:
         if name != _ANY:
             return self._upstreams[int(name)] + path
-        provider = "anthropic" if "/messages" in path else _BY_PATH.get(path.split("/")[1])
+        provider = "anthropic" if "/messages" in path else _BY_PATH.get(path[1:].partition("/")[0])
         sdk = _SDKS[provider or "openai"]
         base = _whole(_first_of(sdk, os.environ) or sdk.url or _SDKS["openai"].url or "")
         if sdk is _SDKS["anthropic"]:
@@ -127,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def _relay(self) -> None:
-        _, token, name, path = [*self.path.split("/", 3), "", ""][:4]
+        _, token, name, *_ = *re.split("[/?]", self.path), "", ""
         found, length = relay.find(token), int(self.headers.get("content-length") or 0)
         self.close_connection = True
         if found is None or not 0 <= length <= MAX_RECORDING:
@@ -139,7 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(found, Exchange):
             return self._write(answered(found), None)
         try:
-            url = found.upstream(name, f"/{path}")
+            url = found.upstream(name, self.path.removeprefix(f"/{token}/{name}"))
             is_post = self.command == "POST"
             exchange = begin_relayed(found.recorder, url, sent) if is_post else None
             if exchange and exchange.answer:

@@ -4,6 +4,7 @@ Nothing here does I/O. Messages and tools are read by the importers' reader of d
 """
 
 from evalpyramid._traces.apis.faults import error_reply, with_fault
+from evalpyramid._traces.apis.framing import whole_events
 from evalpyramid._traces.apis.replies import (
     Reply,
     may_be_cut_short,
@@ -15,6 +16,7 @@ from evalpyramid._traces.apis.routes import (
     Route,
     conversation_key,
     may_be_model,
+    may_offer_tools,
     messages_of,
     route_of,
     tools_of,
@@ -28,10 +30,12 @@ __all__ = [
     "may_be_cut_short",
     "may_be_model",
     "may_call_a_tool",
+    "may_offer_tools",
     "messages_of",
     "read_reply",
     "route_of",
     "tools_of",
+    "whole_events",
     "with_fault",
     "write_reply",
 ]

@@ -62,6 +62,12 @@ def unframe(body: bytes) -> Unframed:
     return found
 
 
+def whole_events(body: bytes) -> bytes:
+    """A stream without the event that it broke off in."""
+    found = unframe(body)
+    return body if found.has_gap else frame(found.values, "lines")
+
+
 def _add_events(found: Unframed, text: str) -> None:
     data: list[str] = []
     kind = ""

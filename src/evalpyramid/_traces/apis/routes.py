@@ -54,6 +54,7 @@ def _is_embedding(body: Body) -> bool:
     return "embed" in str(body.get("model")).lower()
 
 
+_CHAT = "/chat/completions"
 _ALWAYS = _has()
 _AZURE = r"(?:/deployments/(?P<model>[^/]+))?"
 _BEDROCK = r"/model/(?P<model>.+)/"
@@ -61,7 +62,7 @@ _GOOGLE = r"/(?:models|tunedModels|endpoints)/(?P<model>[^/]+)(?::|%3[Aa])"
 _INVOKE = "invoke(?:-with-response-stream)?"
 # The end of a path, its API, and the body that tells it from other services'. The first fit wins.
 _PATHS: list[tuple[str, Api, Callable[[Body], bool]]] = [
-    (_AZURE + "/chat/completions", "chat", _ALWAYS),
+    (_AZURE + _CHAT, "chat", _ALWAYS),
     ("/messages/count_tokens|/responses/input_tokens", "aside", _ALWAYS),
     ("/v1/(?:moderations|audio/(?:transcriptions|translations))", "aside", _ALWAYS),
     ("/(?:rerank|images/generations|audio/speech)", "aside", _has("model")),
@@ -87,6 +88,7 @@ _PATHS: list[tuple[str, Api, Callable[[Body], bool]]] = [
     (_BEDROCK + _INVOKE, "embeddings", _is_embedding),
     (_BEDROCK + _INVOKE, "other", _has("messages|message|prompt|inputText")),
     (r"/model/(?P<model>arn.+|[a-z][\w-]*\.[a-z].+)/" + _INVOKE, "other", _ALWAYS),
+    ("/serving-endpoints/(?P<model>[^/]+)/invocations", "chat", _has("messages")),  # Databricks
     ("/v[12]/chat", "other", _has("model", "messages|message")),  # Cohere
     ("/v1/complete", "other", _has("model", "prompt")),
     ("/threads(?:/[^/]+)?/runs", "other", _has("assistant_id")),
@@ -97,7 +99,7 @@ _PATHS: list[tuple[str, Api, Callable[[Body], bool]]] = [
 _ENDINGS = re.compile(
     r"(?:/(?:completions|messages|count[_-]tokens|input_tokens|responses|compact|chat|generate"
     r"|embed|embeddings|converse|converse-stream|invoke|invoke-with-response-stream|complete|runs"
-    r"|moderations|transcriptions|translations|rerank|generations|speech"
+    r"|invocations|moderations|transcriptions|translations|rerank|generations|speech"
     r"|submit_tool_outputs|interactions)|(?::|%3[Aa])\w*(?:Contents?|[pP]redict|Tokens))$"
 )
 _STREAMED = ("-stream", "streamGenerateContent", "streamRawPredict")
@@ -131,7 +133,15 @@ def route_of(target: str, body: Json) -> Route | None:
         streams = streams or (api == "ollama" and body.get("stream") is None)
         usage_chunk = bool(mapping(body.get("stream_options")).get("include_usage"))
         return Route(api, found[0] + (f"?{alt[1]}" if alt else ""), model, streams, usage_chunk)
+    # A gateway may have any path. Counting tokens takes the same body.
+    if _is_chat(body) and items(body.get("tools")) and "token" not in path.rpartition("/")[2]:
+        return route_of("/messages" if "input_schema" in str(body["tools"]) else _CHAT, body)
     return None
+
+
+def may_offer_tools(sent: bytes) -> bool:
+    """Whether a POST to any path is worth reading."""
+    return b'"tools"' in sent and b'"messages"' in sent
 
 
 def conversation_key(api: str, body: Json) -> str | None:
