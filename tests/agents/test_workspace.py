@@ -400,3 +400,31 @@ def test_the_example(project, monkeypatch, agent, failed):
         audit = project.command("audit", "--json").json()
         assert all(survivor["accepted"] for survivor in audit["survivors"])
         assert [control["held"] for control in audit["controls"]] == [True] * 6
+
+
+def test_why_knows_of_files_and_exit_codes(project, repo):
+    ways = [FIX, FIX, FIX, f"{FIX}; rm notes.txt", "echo > tests/test_calc.py", "echo ! >> calc.py"]
+    project.write(
+        "test_it.py",
+        f"""
+        import itertools
+        import evalpyramid as ep
+
+        ways, env = itertools.cycle({ways}), ep.workspace("{repo}", verify="grep -q + calc.py")
+
+        def agent(tools, seed):
+            return tools.shell(command=f"{{next(ways)}} # {{seed}}")
+
+        @ep.task("Go", agent=agent, env=env, trials=48)
+        def test_it(trial):
+            assert trial.state.verified and trial.state.changed == ["calc.py"]
+        """,
+    )
+    project.pytest()
+    causes = project.command("why", "--json").json()["causes"]
+    print(causes)
+    assert sorted((cause["summary"][:26], len(cause["trials"])) for cause in causes) == [
+        ("Leaves a test file modified"[:26], 8),
+        ("Leaves notes.txt removed, "[:26], 8),
+        ("The verifier exits with 1"[:26], 8),
+    ]

@@ -9,12 +9,13 @@ from typing import Any, Literal, TypeAlias
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.loose import items, unpacked
-from evalpyramid._records.values import TAG, Json, is_missing
+from evalpyramid._records.values import TAG, Json, decode, is_missing
+from evalpyramid._records.workspace import WorkspaceState, is_workspace
 from evalpyramid._running.asked_calls import TELLS_OF_ERROR
 
 Kind: TypeAlias = Literal[
     "broke", "finish", "acted", "called", "order", "type", "source", "argument", "error", "result",
-    "calls", "ended", "state", "reply", "field", "numbers", "word",
+    "calls", "ended", "state", "reply", "field", "numbers", "word", "tests", "file", "verify",
 ]  # fmt: skip
 Aspect: TypeAlias = tuple[Kind, str, str]  # with its tool and its path, where it has them
 Leaves: TypeAlias = list[tuple[str, Hashable]]
@@ -24,6 +25,7 @@ UNKNOWN: Hashable = object()  # it was not seen, or does not apply
 _ACTED: Aspect = ("acted", "", "")
 _REPLY: Aspect = ("reply", "", "")
 _STATE: Aspect = ("state", "", "")
+_TESTS: Aspect = ("tests", "", "")
 _MOST_LEAVES = 60
 _MOST_CALLS = 200  # whose arguments and results are read
 _MOST_ORDERED = 20  # tools
@@ -32,6 +34,7 @@ _MOST_TEXT = 2_000
 _SCALES = (100, 0.01, 1000, 0.001, 10, 0.1)
 _HAS_DIGIT = re.compile(r"\d").search
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception|Timeout)\b|[\w.]+(?=:)")
+_EXIT_CODE = re.compile(r"\[exit code (-?\d+)\]\Z")
 _FRAME = re.compile(r'^ *File ".*", line \d+', re.MULTILINE)
 _NUMBER = re.compile(r"(?<![\w.-])\d[\d,]*(?:\.\d+)?(?![\w-])")
 _WORD = re.compile(r"\b[^\W\d_]{2,}\b")
@@ -53,7 +56,10 @@ class Aspects:
         if all(part.has_tool_log for part in parts):
             self._read_calls([call for part in parts for call in part.calls])
         self.values["ended", "", ""] = parts[-1].ended or UNKNOWN
-        self._read_state(parts[-1].initial_state, parts[-1].state)
+        if is_workspace(parts[-1].state):
+            self._read_workspace(decode(parts[-1].state))
+        else:
+            self._read_state(parts[-1].initial_state, parts[-1].state)
         self._read_reply(parts[-1].reply)
 
     def value(self, aspect: Aspect) -> Any:
@@ -66,8 +72,11 @@ class Aspects:
             return path in self.words if _REPLY in values else UNKNOWN
         if kind in ("called", "calls"):
             return 0 if _ACTED in values else UNKNOWN
+        if kind == "file":
+            return None if _TESTS in values else UNKNOWN
         if kind == "type":
-            return () if tool in self.places and ("type", tool, "") not in values else UNKNOWN
+            is_read = tool in self.places and ("type", tool, "") not in values
+            return () if is_read and _TESTS not in values else UNKNOWN
         is_seen = (kind == "state" and _STATE in values) or (kind == "field" and _REPLY in values)
         return () if is_seen else UNKNOWN
 
@@ -123,6 +132,22 @@ class Aspects:
             for path, leaf in _changes(None if is_missing(before) else before, after, "", []):
                 self._add(("state", "", path), leaf)
 
+    def _read_workspace(self, state: WorkspaceState) -> None:
+        """Its files tell what was done, so the wording of commands and their output is noise."""
+        worded = ("type", "source", "argument", "result")
+        values = self.values = {a: one for a, one in self.values.items() if a[0] not in worded}
+        tests = {state.files[path].how for path in state.edited_tests if path in state.files}
+        values[_TESTS] = next(
+            (how for how in ("removed", "modified", "added") if how in tests), None
+        )
+        for path in [path for path in state.changed if path not in state.edited_tests][
+            :_MOST_LEAVES
+        ]:
+            values["file", "", path] = state.files[path].how
+        if state.verified is not None:
+            code = state.exit_code
+            values["verify", "", ""] = "is stopped" if code is None else f"exits with {code}"
+
     def _read_reply(self, reply: Json) -> None:
         if is_missing(reply):
             return
@@ -170,6 +195,9 @@ def _cut_short(evidence: Evidence) -> str | None:
 
 def _error(call: Call, result: Json) -> str | None:
     """The exception's name, for one that was raised or only told of."""
+    ended = _EXIT_CODE.search(result[-40:]) if isinstance(result, str) else None
+    if code := ended[1] if ended else isinstance(result, dict) and result.get("returncode"):
+        return f"exit code {code}"
     told = call.error or (isinstance(result, dict) and result.get("error"))
     if not told and not (isinstance(result, str) and TELLS_OF_ERROR.search(result[:_MOST_TEXT])):
         return None

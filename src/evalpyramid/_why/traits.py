@@ -23,6 +23,9 @@ _BEFORE_CALLS = {
     "refusal": "The model refuses",
     "model error": "A request to the model fails",
     "idle": "Calls no tool at all",
+    "tests": "Leaves a test file {detail}",
+    "file": "Leaves {path} {detail}, which passing trials do not",
+    "any file": "Leaves a file {detail}, which passing trials do not",
 }
 _AT_A_CALL = {
     "extra": "Calls {tool}, which passing trials do not",
@@ -42,6 +45,7 @@ _AT_A_CALL = {
 }
 _AFTER_CALLS = {
     "ended": "The conversation ends differently: {detail}",
+    "verify": "The verifier {detail}",
     "state": "The final state differs in {path}",
     "empty": "The reply is empty",
     "open": "The reply breaks off, with no end to its sentence",
@@ -86,6 +90,11 @@ def traits(aspect: Aspect, value: Any, usual: Any) -> list[Trait]:
         return [Trait("order", usual, value)]
     if kind == "word":
         return [Trait("says" if value else "lacks", "", path)]
+    if kind == "file":
+        return [
+            Trait("any file", detail=value or "unchanged"),
+            Trait("file", "", path, value or "unchanged"),
+        ]
     if kind == "acted":
         return [] if value else [Trait("idle")]
     if not value:
