@@ -88,3 +88,12 @@ def test_the_manual_shows_the_recipes_that_are_tested():
     manual = (EXAMPLES.parent / "docs" / "agents.md").read_text("utf-8")
     recipes = [path.read_text("utf-8") for path in (EXAMPLES / "frameworks").glob("with_*.py")]
     assert [recipe in manual for recipe in recipes] == [True] * 3
+
+
+def test_the_retrieving_agent_runs_unwrapped_and_is_labelled_scripted(project):
+    copy("retrieval", project)
+    result = project.pytest()
+
+    assert result.code == 0
+    assert "scripted" in result.text.lower()
+    assert project.show()["trials"]["passed"] == 5
