@@ -11,6 +11,7 @@ from evalpyramid._cli import _COMMANDS
 from evalpyramid._grading.calls import Calls, ToolCall
 from evalpyramid._grading.judging.checks import Options
 from evalpyramid._grading.model_calls import ModelCallView
+from evalpyramid._grading.retrieval import Retrieved
 from evalpyramid._grading.view import TurnView
 from evalpyramid._settings import Settings, flag_arguments
 
@@ -46,7 +47,7 @@ def surface(project):
         yield from parameters(f"ep.{name}", value) if inspect.isfunction(value) else [f"ep.{name}"]
     owners = {"trial": ep.Trial, "calls": Calls, "call": ToolCall, "turn": TurnView}
     for name, owner in (
-        owners | {"model call": ModelCallView, "ep.questions": ep.questions}
+        owners | {"retrieved": Retrieved, "model call": ModelCallView, "ep.questions": ep.questions}
     ).items():
         yield from members(name, owner)
     yield from (f"judge option: {name}" for name in Options.__annotations__)

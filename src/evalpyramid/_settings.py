@@ -34,6 +34,13 @@ def _is_patterns(value: Any) -> bool:
         return False
 
 
+def _is_by_score(value: Any, least: float) -> bool:
+    return isinstance(value, dict) and all(
+        name.strip() and _is_number(number) and least <= number < 1e100
+        for name, number in value.items()
+    )
+
+
 def _is_prices(value: Any) -> bool:
     parts = {"input", "output", "cache_read", "cache_write"}
     return isinstance(value, dict) and all(
@@ -62,6 +69,14 @@ _GRADERS: Rule = (
 _PATTERNS: Rule = (
     "a list of regular expressions that do not match empty text, as ['\\d{4}-\\d\\d-\\d\\d']",
     _is_patterns,
+)
+FLOORS: Rule = (
+    'a number for each score, as { "recall" = 0.8 }',
+    lambda v: _is_by_score(v, -1e100),
+)
+DROPS: Rule = (
+    'a number, 0 or more, for each score, as { "recall" = 0.05 }',
+    lambda v: _is_by_score(v, 0),
 )
 _PRICES: Rule = (
     'dollars per million tokens by model, as { "my-model" = { input = 0.1, output = 0.4 } }',
@@ -172,6 +187,8 @@ class Settings:
     tolerate: tuple[str, ...] | None = _option(
         TEXTS, None, "TASK: do not hold this task to the baseline; it can be repeated"
     )
+    min_scores: Mapping[str, float] | None = _option(FLOORS)
+    max_score_drops: Mapping[str, float] | None = _option(DROPS)
     max_cost_ratio: float | None = _option(
         POSITIVE, None, "X: block above this multiple of the baseline's cost"
     )

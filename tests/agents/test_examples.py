@@ -96,4 +96,9 @@ def test_the_retrieving_agent_runs_unwrapped_and_is_labelled_scripted(project):
 
     assert result.code == 0
     assert "scripted" in result.text.lower()
-    assert project.show()["trials"]["passed"] == 5
+    shown = project.show()
+    assert shown["trials"]["passed"] == 11
+    assert shown["scores"]["supported claims"]["mean"] == 1
+    assert (
+        shown["scores"]["recall@3"]["tasks"]["test_grounding.py::test_grounded[wind]"]["mean"] == 1
+    )

@@ -344,3 +344,21 @@ def test_bad_options_cost_nothing(unrecorded, options, message):
     result = unrecorded.project.pytest(*options)
     assert (result.code, unrecorded.server.requests) == (4, [])
     assert message in result.text
+
+
+def test_a_score_is_paired_with_its_recording(unrecorded):
+    shop = unrecorded
+    scored = 'def test_reply(trial):\n    trial.score("s", trial.reply != "ok, late")\n'
+    shop.edit("test_suite.py", "def test_reply(trial):\n", scored)
+    shop.record()
+    shop.project.configure("max_score_drops = { s = 0.05 }")
+    assert shop.decide(*GATE)[0] == "ship"
+    assert not shop.server.requests
+
+    shop.server.script("ok, late")
+    shop.edit("app.py", '"shipped"', '"late"')
+    decision, text = shop.decide(*GATE)
+    assert (decision, "The score 's' went from 1 in baseline main to 0.667" in text) == (
+        "block",
+        True,
+    )

@@ -11,6 +11,7 @@ from evalpyramid._gate.wobble import wobble
 from evalpyramid._records.describe import counted, dollars, percent, printable, shorten
 from evalpyramid._records.runs import Count, RunRecord, TaskRecord
 from evalpyramid._records.values import Json
+from evalpyramid._reports.scores import history_json, write_history
 from evalpyramid._reports.text import DECISION_STYLES, Page, Piece, task_names
 from evalpyramid._settings import COUNT, find_root, load_settings, validate
 from evalpyramid._statistics.intervals import binomial_interval
@@ -104,6 +105,7 @@ def show_history(
                 "runs": [run.id for run in history.runs],
                 "tasks": [_history_json(record) for record in history.tasks],
                 "checks": [_history_json(record) for record in history.checks],
+                "scores": history_json(history),
                 "notes": [wobbles] if wobbles else [],
             }
         )
@@ -149,6 +151,7 @@ def _history_page(history: History, limit: int) -> Page:
             ],
             right=(3,),
         )
+    write_history(page, history, limit)
     page.gap()
     page.paragraph(
         "Flakiness is the chance that two trials disagree while the task and its agent stay the "

@@ -51,7 +51,8 @@ def send_back(played: Played, channel: Channel) -> None:
             results.append(replace(check.unasked("unknown"), erred="judge", message=message))
     troubles = [replace(t, text=redactor.text(t.text), error=None) for t in played.troubles]
     evidence = played.evidence and pack_evidence(played.evidence)
-    parts = evidence, results, deferred, troubles, played.reads, played.learnt
+    scores = {redactor.text(name): one for name, one in played.checklist.scores.items()}
+    parts = evidence, results, deferred, scores, troubles, played.reads, played.learnt
     channel.send(_RESULT + base64.b64encode(pickle.dumps(parts)))
 
 
@@ -60,11 +61,11 @@ def _received(ended: Ended) -> Played:
     if len(events) == len(ended.messages):
         return Played(recover(events, _failure(ended.status, has_begun=bool(events))))
     result = next(line for line in ended.messages if line.startswith(_RESULT))
-    evidence, results, deferred, *rest = pickle.loads(
+    evidence, results, deferred, scores, *rest = pickle.loads(
         base64.b64decode(result.removeprefix(_RESULT))
     )
     played = Played(evidence and unpack_evidence(evidence), Checklist(), *rest)
-    played.checklist.results = results
+    played.checklist.results, played.checklist.scores = results, scores
     played.checklist.deferred = list[DeferredCheck](map(pickle.loads, deferred))
     return played
 

@@ -74,6 +74,12 @@ class Plan:
         thresholds = (self.policy.min_pass_rate, *(t.record.min_pass_rate for t in self.tasks))
         return self.policy.confidence is not None and any(thresholds)
 
+    @property
+    def _needs_equal_rounds(self) -> str | None:
+        if self.policy.correct_for_judges:
+            return "a corrected rate needs equal rounds"
+        return "a rule on a score needs equal rounds" if self.policy.holds_scores else None
+
     @cached_property
     def _history(self) -> dict[str, Count]:
         if self.policy.confidence is None:
@@ -114,7 +120,7 @@ class Plan:
                 )
             if run.paired and not run.sequential and self._mode.calls_agents and not shared:
                 self._add_rounds(run)
-        elif self.wants_draws and not (obstacle or self.policy.correct_for_judges):
+        elif self.wants_draws and not (obstacle := obstacle or self._needs_equal_rounds):
             run.sequential, run.paired = True, is_paired(self.records, self.policy)
             self._store.runs.update(run)
         else:
@@ -122,7 +128,7 @@ class Plan:
             if self._tests_thresholds or (self.wants_draws and self.policy.reuses):
                 note = (
                     "The trials were fixed in advance and tested once, at the end, because "
-                    f"{obstacle or 'a corrected rate needs equal rounds'}. "
+                    f"{obstacle}. "
                     "Drawing them one by one usually takes fewer."
                 )
         self.is_sequential = run.sequential

@@ -25,7 +25,7 @@ from evalpyramid._grading.late_patches import watching_patches
 from evalpyramid._introspection.background import watching_work
 from evalpyramid._models.usage import price
 from evalpyramid._records.evidence import NOT_RECORDED, Evidence
-from evalpyramid._records.grades import PYTEST_CHECK, CheckResult, Grade
+from evalpyramid._records.grades import PYTEST_CHECK, CheckResult, Grade, Score
 from evalpyramid._records.runs import TrialRecord
 from evalpyramid._records.values import missing
 from evalpyramid._running.attempt import set_up_seconds
@@ -74,6 +74,7 @@ class _Checked:
     work: Work
     trial: TrialRecord
     results: list[CheckResult]
+    scores: dict[str, Score]
     unjudged: int = 0
 
 
@@ -223,7 +224,7 @@ class Scheduler:
     def grade(self, work: Work, trial: TrialRecord, checklist: Checklist) -> None:
         """Take a stored trial whose body has run through the rest of its grading."""
         if work.grade:
-            self._concluded.append(_Checked(work, trial, work.grade.checks))
+            self._concluded.append(_Checked(work, trial, work.grade.checks, work.grade.scores))
             return
         if checklist.first_error:
             self._owner.raised(work, checklist.first_error)
@@ -238,7 +239,7 @@ class Scheduler:
         )
         if (kept := self._failed_in_pytest(work)) and all(r.name != PYTEST_CHECK for r in results):
             results += kept
-        checked = _Checked(work, trial, results, len(judged))
+        checked = _Checked(work, trial, results, checklist.scores, len(judged))
         for check in judged:
             self._unasked.append((checked, len(results), check))
             results.append(check.unasked("unknown"))
@@ -409,7 +410,9 @@ class Scheduler:
     def _store_grades(self) -> None:
         if not self._concluded:
             return
-        grades = [(one, conclude(one.results, one.trial.evidence)) for one in self._concluded]
+        grades = [
+            (one, conclude(one.results, one.trial.evidence, one.scores)) for one in self._concluded
+        ]
         self._store.grades.add_all(self._grading, {one.trial.id: grade for one, grade in grades})
         self._concluded = []
         for checked, grade in grades:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from evalpyramid._errors import Error
+from evalpyramid._gate.scores import ScoreValues, read_scores
 from evalpyramid._records.describe import counted
-from evalpyramid._records.grades import Outcome
+from evalpyramid._records.grades import Outcome, is_score_range, is_score_value
 from evalpyramid._records.runs import Count, RunRecord, TaskRecord
 from evalpyramid._records.values import Json, fingerprint
 from evalpyramid._store.store import Store
@@ -66,6 +67,7 @@ class Baseline:
     judges: list[str] = field(default_factory=list)
     instruments: str | None = None  # a fingerprint of the judges' questions, prompts and models
     tasks: dict[str, TaskResult] = field(default_factory=dict)
+    scores: dict[str, ScoreValues] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -93,7 +95,13 @@ class Baseline:
 
     def to_json(self) -> Json:
         tasks = {task: _without_blanks(self.tasks[task]) for task in sorted(self.tasks)}
-        return {"kind": _KIND, "format": FORMAT, **_without_blanks(self), "tasks": tasks}
+        head = _without_blanks(self)
+        for name, score in self.scores.items():
+            meaning = {"better": score.better, "between": score.between and [*score.between]}
+            head["scores"] = head["scores"] | {name: meaning | {"mixed": score.mixed}}
+            for task in tasks.keys() & score.tasks.keys():
+                tasks[task].setdefault("scores", {})[name] = score.tasks[task]
+        return {"kind": _KIND, "format": FORMAT, **head, "tasks": tasks}
 
     def to_text(self) -> str:
         """A task to a line, so that a new baseline makes a short diff."""
@@ -118,7 +126,7 @@ class Baseline:
             )
             for task, result in head.pop("tasks").items()
         }
-        baseline = cls(**head, tasks=tasks)
+        baseline = cls(**head, tasks=tasks, scores=_read_scores(document, source))
         for task, result in tasks.items():
             passed, trials = baseline.comparable(task, pending_pass=True)
             fits = 0 <= result.fresh.passed <= result.fresh.trials
@@ -166,9 +174,10 @@ def read_run(store: Store, run: RunRecord) -> Baseline:
     baseline = Baseline(run.id, run.name, run.created, run.commit, run.copy_of)
     baseline.early_trials = min(launched.values(), default=None)
     by_task: defaultdict[str, list[Tally]] = defaultdict(list)
-    for tally in store.tallies.of_run(run.id):
+    records, every = store.runs.tasks(run.id), store.tallies.of_run(run.id)
+    for tally in every:
         by_task[tally.task] += [] if tally.superseded else [tally]
-    for task in store.runs.tasks(run.id):
+    for task in records:
         stored = sum(tally.trials for tally in by_task[task.id])
         if not (planned := max(stored, launched[task.id] if run.sequential else task.trials)):
             continue
@@ -178,6 +187,7 @@ def read_run(store: Store, run: RunRecord) -> Baseline:
             entries = store.tallies.entries(run.id, task.id)
             outcomes = Counter(entry.outcome for entry in entries if entry.number <= early)
             result.early_passed, result.early_pending = _passed_and_pending(outcomes, early)
+    baseline.scores = read_scores(store, run, records, every, launched)
     grades = [tally.grade for tallies in by_task.values() for tally in tallies if tally.grade]
     judged = [check for grade in grades for check in grade.checks if check.judge]
     instruments = {check.instrument for check in judged if check.instrument}
@@ -273,3 +283,34 @@ def _checked(table: Json, fields: _Fields, required: Sequence[str], place: str) 
         if not holds(known[name]) if name in known else name in required:
             raise Error(f"{place} has no valid {name!r}. {_REMAKE}")
     return known
+
+
+def _read_scores(document: Json, source: str) -> dict[str, ScoreValues]:
+    head = _checked(document, {"scores": _is_table}, (), source)
+    scores = {}
+    for name, meaning in head.get("scores", {}).items():
+        given = _checked(meaning, _SCORE_FIELDS, ("better",), f"{source}, at the score {name!r},")
+        between = (*given.pop("between", ()),) or None
+        scores[name] = ScoreValues(**given, between=between)
+    for task, result in document["tasks"].items():
+        place = f"{source}, at {task!r},"
+        own = _checked(result, {"scores": _is_table}, (), place).get("scores", {})
+        for name, values in _checked(own, dict.fromkeys(scores, _is_values), (), place).items():
+            scores[name].tasks[task] = values
+    return scores
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, dict)
+
+
+def _is_values(value: Any) -> bool:
+    is_list = isinstance(value, list) and bool(value)
+    return is_list and all(one is None or is_score_value(one) for one in value)
+
+
+_SCORE_FIELDS: _Fields = {
+    "better": lambda value: value in ("higher", "lower"),
+    "between": is_score_range,
+    "mixed": lambda value: isinstance(value, bool),
+}

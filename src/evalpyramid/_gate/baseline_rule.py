@@ -19,6 +19,7 @@ from evalpyramid._gate.comparison import (
 )
 from evalpyramid._gate.decision import MOST_NAMED, Reason, name_some, worst
 from evalpyramid._gate.results import Results
+from evalpyramid._gate.score_rules import drops
 from evalpyramid._gate.sequential import PairedTest, paired_reasons
 from evalpyramid._records.describe import counted, percent
 from evalpyramid._records.runs import Policy, RunRecord
@@ -117,6 +118,7 @@ def against_baseline(store: Store, results: Results, held: Held | None) -> list[
         if change.confirmed and change.is_worse
     ]
     reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
+    reasons += drops(results, base, comparison)
     decisive = [reason for reason in reasons if reason.decision in (worst(reasons), None)]
     return [*decisive, *_unpaired(store, run, comparison)]
 

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from evalpyramid._errors import Error
 from evalpyramid._gate.baseline import Baseline, TaskResult
+from evalpyramid._gate.scores import ScoreChange, compare_scores
 from evalpyramid._records.describe import counted
 from evalpyramid._records.runs import Count, Policy, TaskRecord
 from evalpyramid._records.values import Json
@@ -103,6 +104,7 @@ class Comparison:
     worse_as_seen: bool  # with those taken as they are: no claim of confidence, but no ship
     broken: list[str] = field(default_factory=list)  # the tasks that the gate blocks on
     reuse: Reuse | None = None
+    scores: list[ScoreChange] = field(default_factory=list)
 
     @property
     def verdict(self) -> Literal["better", "worse", "unclear"]:
@@ -113,6 +115,7 @@ class Comparison:
         return {
             **vars(self),
             "verdict": self.verdict,
+            "scores": {change.name: change.to_json() for change in self.scores},
             "reuse": self.reuse and vars(self.reuse),
             "interval": list(self.interval),
             "interval_across_tasks": list(self.interval_across_tasks),
@@ -193,6 +196,9 @@ def compare(
         notes=list(dict.fromkeys(notes)),
         repeated=repeated,
         worse_as_seen=difference_interval(hoped, confidence=confidence)[1] < -margin,
+        scores=compare_scores(
+            base.scores, new.scores, {t: new.comparable(t).trials for t in shared}, confidence
+        ),
     )
 
 

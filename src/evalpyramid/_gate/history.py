@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from evalpyramid._gate.baseline import Baseline
+from evalpyramid._gate.results import read_results
+from evalpyramid._gate.scores import Mean
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import Count, Policy, RunRecord
 from evalpyramid._records.values import fingerprint
@@ -55,11 +57,12 @@ class History:
     runs: list[RunRecord]  # oldest first
     tasks: list[TrackRecord]  # the flakiest first, as are the checks
     checks: list[TrackRecord]
+    scores: dict[str, dict[str, Mean]]  # by name and run, of the tasks with no reused trial
 
 
 def read_history(store: Store, *, runs: int = RECENT_RUNS, matching: str = "") -> History:
     records: dict[tuple[str, str | None], TrackRecord] = {}
-    used = {}
+    used, scored = {}, {}
     for run in reversed(store.runs.all(limit=runs)):
         versions = {
             task.id: fingerprint(task.fingerprints) if task.fingerprints else run.id
@@ -69,6 +72,8 @@ def read_history(store: Store, *, runs: int = RECENT_RUNS, matching: str = "") -
             if matching not in tally.task:
                 continue
             used[run.id] = run
+            if grade.scores:
+                scored[run.id] = run
             results: list[tuple[str | None, bool]] = [(None, grade.outcome == "passed")]
             results += [
                 (check.name, check.verdict == "pass")
@@ -83,7 +88,21 @@ def read_history(store: Store, *, runs: int = RECENT_RUNS, matching: str = "") -
         list(used.values()),
         [record for record in ranked if record.check is None],
         [record for record in ranked if record.check is not None],
+        _scores(store, scored.values(), matching),
     )
+
+
+def _scores(store: Store, runs: Iterable[RunRecord], matching: str) -> dict[str, dict[str, Mean]]:
+    found: dict[str, dict[str, Mean]] = defaultdict(dict)
+    for run in runs:
+        results = read_results(store, run)
+        new = {
+            t.record.id for t in results.tasks if matching in t.record.id and not t.reused.trials
+        }
+        for score in results.score_figures:
+            if (mean := score.of_some(new)).trials:
+                found[score.name][run.id] = mean
+    return dict(found)
 
 
 def earlier_counts(

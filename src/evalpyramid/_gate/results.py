@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import add, sub
 
+from evalpyramid._gate.scores import ScoreFigures, ScoreRange, ScoreValues, read_scores
 from evalpyramid._gate.sequential import (
     SequentialResult,
     decide_fixed,
@@ -219,6 +220,7 @@ class Results:
     tasks: list[TaskFigures]
     tallies: list[Tally]
     launches: list[Launch]  # of a sequential run
+    scores: dict[str, ScoreValues]
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -227,6 +229,22 @@ class Results:
     @cached_property
     def checks(self) -> list[CheckFigures]:
         return tally_checks(self.tallies)
+
+    @cached_property
+    def score_figures(self) -> list[ScoreFigures]:
+        families = {task.record.id: task.record.family for task in self.tasks}
+        reused = {task.record.id: task.reused.trials for task in self.tasks}
+        return [
+            ScoreFigures(
+                name,
+                one,
+                ScoreRange.of(one),
+                families,
+                sum(reused[task] for task in one.tasks),
+                self.confidence,
+            )
+            for name, one in self.scores.items()
+        ]
 
     @cached_property
     def scripted(self) -> list[str]:
@@ -334,7 +352,8 @@ def read_results(store: Store, run: RunRecord, policy: Policy | None = None) -> 
         records = store.runs.tasks(run.id)
         launches = store.tallies.launches(run.id) if run.sequential else []
         tallies = store.tallies.of_run(run.id)
-    launched = Counter(launch.task for launch in launches)
+        launched = Counter(launch.task for launch in launches)
+        scores = read_scores(store, run, records, tallies, launched)
     tasks = {
         record.id: TaskFigures(
             record, Outcomes(launched[record.id] if run.sequential else record.trials)
@@ -345,7 +364,8 @@ def read_results(store: Store, run: RunRecord, policy: Policy | None = None) -> 
         tasks[tally.task].add(tally)
     for task in tasks.values():
         task.read_follow_ups(store, run.id)
-    return Results(run, grading, policy or grading.policy, [*tasks.values()], tallies, launches)
+    policy = policy or grading.policy
+    return Results(run, grading, policy, [*tasks.values()], tallies, launches, scores)
 
 
 def read_task(

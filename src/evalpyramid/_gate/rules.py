@@ -15,6 +15,7 @@ from evalpyramid._gate.judges import (
     with_interval,
 )
 from evalpyramid._gate.results import Results, shortfall
+from evalpyramid._gate.score_rules import floors
 from evalpyramid._records.describe import counted, percent, shorten
 from evalpyramid._records.evidence import is_met
 from evalpyramid._records.runs import Count, Policy
@@ -345,6 +346,10 @@ def _tool_coverage(facts: Facts) -> list[Reason]:
     return [Reason("block", f"{text} Add a task for each.")]
 
 
+def _scores(facts: Facts) -> Iterator[Reason]:
+    return floors(facts.results)
+
+
 def _baseline(facts: Facts) -> list[Reason]:
     return against_baseline(facts.store, facts.results, facts.held)
 
@@ -386,6 +391,7 @@ RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _judge_agreement,
     _corrected_rate,
     _tool_coverage,
+    _scores,
     _baseline,
     _what_critical_trials_leave_open,
     _only_flaky,

@@ -15,7 +15,7 @@ from evalpyramid._introspection.checks import skipped_an_always_check
 from evalpyramid._introspection.entry import on_entry
 from evalpyramid._introspection.functions import as_written
 from evalpyramid._records.evidence import Evidence
-from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
+from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, Score, decide_outcome
 from evalpyramid._records.runs import TaskRecord
 
 _NO_CHECK = (
@@ -148,13 +148,34 @@ def triage(
     return results, checklist.deferred
 
 
-def conclude(results: list[CheckResult], evidence: Evidence) -> Grade:
+def conclude(
+    results: list[CheckResult], evidence: Evidence, scores: Mapping[str, Score] = {}
+) -> Grade:
     failure = evidence.failure
     if not failure and not any(r.mandatory and r.verdict != "left out" for r in results):
         left_out = any(result.mandatory for result in results)
         message = _ALL_LEFT_OUT if left_out else _NO_CHECK
         results = [*results, CheckResult(BODY_CHECK, "unknown", erred="grader", message=message)]
-    return decide_outcome(results, failure.who if failure else None)
+    grade = decide_outcome(results, failure.who if failure else None)
+    if scores:
+        grade.scores = _settled(scores, results, evidence)
+    return grade
+
+
+def _settled(
+    scores: Mapping[str, Score], results: list[CheckResult], evidence: Evidence
+) -> dict[str, Score]:
+    """With the judges' scores. Half a trial has no values: it made few calls, and cost little."""
+    if evidence.failure or evidence.stopped_at:
+        return {name: replace(score, value=None) for name, score in scores.items()}
+    settled = dict(scores)
+    for judged in (result.judgement for result in results):
+        if judged and judged.score in settled:
+            values = [vote.score for vote in judged.votes if vote.score is not None]
+            if values and len(values) == len(judged.votes):
+                mean = sum(values) / len(values)
+                settled[judged.score] = replace(settled[judged.score], value=mean)
+    return settled
 
 
 def _keep_always_checks(checklist: Checklist, error: BaseException | None) -> None:
@@ -162,7 +183,7 @@ def _keep_always_checks(checklist: Checklist, error: BaseException | None) -> No
     stopped = checklist.results[-1].message if error else ""
     checklist.results = [result for result in checklist.results if result.always]
     checklist.deferred = [check for check in checklist.deferred if check.always]
-    checklist.first_error = None
+    checklist.first_error, checklist.scores = None, {}
     if error and skipped_an_always_check(error):
         message = _CUT_SHORT + stopped
     elif not any(r.mandatory for r in checklist.results) and not any(

@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any, Protocol, TypeAlias
 
@@ -15,7 +15,7 @@ from evalpyramid._introspection.checks import NEVER_ENTERED
 from evalpyramid._introspection.functions import is_ours
 from evalpyramid._records.changes import History
 from evalpyramid._records.evidence import Evidence
-from evalpyramid._records.grades import BODY_CHECK, CheckResult, Verdict
+from evalpyramid._records.grades import BODY_CHECK, CheckResult, Score, Verdict
 from evalpyramid._records.values import Json
 
 Failures: TypeAlias = type[Exception] | tuple[type[Exception], ...]
@@ -58,6 +58,7 @@ class Checklist:
         self.unraised: list[str] = []  # soft failures of the check under way or of the body
         self.results: list[CheckResult] = []
         self.deferred: list[DeferredCheck] = []
+        self.scores: dict[str, Score] = {}
         self.first_error: BaseException | None = None  # for the debugger
         self.watch = BodyWatch(body)
         self.answers = Answers()
@@ -95,6 +96,18 @@ class Checklist:
             unique = f"{name} ({count})"
         self._names.add(unique)
         return unique
+
+    def open_score(self, name: str) -> dict[str, Score]:
+        """The scores, to which one of this name may be added."""
+        if not isinstance(name, str) or not name.strip():
+            raise Error(f"A score's name must be text, as in 'recall', and not {name!r}.")
+        if name in self.scores:
+            self.scores[name] = replace(self.scores[name], value=None)
+            raise Error(
+                f"The trial has the score {name!r} already. Give each number a name of its own, "
+                "or give their mean once."
+            )
+        return self.scores
 
     def add(self, result: CheckResult) -> None:
         self.results.append(result)

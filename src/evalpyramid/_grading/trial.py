@@ -5,9 +5,12 @@ from typing import Any, Generic, Literal, TypeVar, cast
 from evalpyramid._errors import Error
 from evalpyramid._grading.account import AccountChecks
 from evalpyramid._grading.checklist import Failures, NamedCheck
+from evalpyramid._grading.citations import CitationChecks
 from evalpyramid._grading.conversation import ConversationChecks
 from evalpyramid._grading.judging.checks import JudgedChecks
 from evalpyramid._grading.language import LanguageChecks
+from evalpyramid._grading.retrieval import RetrievalChecks
+from evalpyramid._grading.scores import ScoreChecks
 from evalpyramid._grading.structure import StructureChecks
 from evalpyramid._grading.workspace import read_state
 from evalpyramid._records.grades import CheckResult, Judgement
@@ -28,6 +31,9 @@ class Trial(
     LanguageChecks,
     ConversationChecks,
     AccountChecks,
+    ScoreChecks,
+    RetrievalChecks,
+    CitationChecks,
     Generic[State],
 ):
     """One finished attempt at a task: its evidence, and the means to check it."""

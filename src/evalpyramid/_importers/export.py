@@ -41,7 +41,9 @@ def export_lines(store: Store, run: RunRecord) -> Iterator[str]:
         launches[launch.task][launch.number] = {"position": position, "draw": launch.draw}
     # A line is marked as format 1 if a reader of that would miss nothing that decides.
     grading = header["grading"]
-    is_newer = bool(run.replay_of or grading.skips or grading.unchecked)
+    is_newer = bool(
+        run.replay_of or grading.skips or grading.unchecked or grading.policy.holds_scores
+    )
     header["launches"] = sum(map(len, launches.values()))
     folders: set[str] = set()  # the digests of those that an earlier line has whole
     for task in tasks:

@@ -12,10 +12,10 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from evalpyramid._errors import Error
 from evalpyramid._records.evidence import Call, Evidence, Folder, Step, ToolSpec
-from evalpyramid._records.grades import Grade, Label, decide_outcome
+from evalpyramid._records.grades import Grade, Label, decide_outcome, is_score_range, is_score_value
 from evalpyramid._records.runs import Grading, Policy, RunRecord, TaskRecord
 from evalpyramid._records.values import TAG, Json, decode
-from evalpyramid._settings import CONFIDENCE, COUNT, POSITIVE, RATE, validate
+from evalpyramid._settings import CONFIDENCE, COUNT, DROPS, FLOORS, POSITIVE, RATE, validate
 
 MAX_TRIALS = 10_000_000  # of one task
 
@@ -29,6 +29,8 @@ _RULES = {
     **dict.fromkeys(("max_cost_ratio", "max_token_ratio", "max_latency_ratio"), POSITIVE),
     **dict.fromkeys(("max_trials", "trials", "attempt"), COUNT),
     "confidence": CONFIDENCE,
+    "min_scores": FLOORS,
+    "max_score_drops": DROPS,
 }
 
 
@@ -149,6 +151,12 @@ def _check_evidence(evidence: Evidence) -> None:
 
 
 def _check_attempt(attempt: Attempt) -> None:
+    for name, score in attempt.grade.scores.items() if attempt.grade else ():
+        _require(score.between is None or is_score_range(score.between), f"{name} has no range")
+        if score.value is not None:
+            low, high = score.between or (score.value, score.value)
+            fits = is_score_value(score.value) and low <= score.value <= high
+            _require(fits and not attempt.evidence.failure, f"the score {name} is {score.value}")
     if attempt.grade and attempt.grade.outcome == "passed":
         failure = attempt.evidence.failure
         due = decide_outcome(attempt.grade.checks, failure.who if failure else None).outcome

@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from evalpyramid._introspection.functions import (
     reach,
     syntax_of,
 )
+from evalpyramid._records.runs import ANY_SCORE
 
 NEVER_ENTERED = (
     "trial.check(...) checks nothing by itself. Put asserts in `with trial.check(...):`."
@@ -36,6 +37,29 @@ def has_always_check(roots: Iterable[object]) -> bool:
     """
     functions = filter(_may_hold_checks, reach(_definitions(roots), _named_by))
     return any(_marks_always(node) for one in functions for node in _nodes(one.__code__))
+
+
+@functools.lru_cache(maxsize=1024)
+def scores_named(test: Callable[..., Any]) -> tuple[str, ...]:
+    """The scores that it, or any function that it names, may give: a trial that never gets to the
+    line must count as having no value."""
+    functions = filter(_may_hold_checks, reach(_definitions([test]), _named_by))
+    names = set()
+    for function in functions:
+        for name in filter(None, map(_name_of_score, _nodes(function.__code__))):
+            given = function.__globals__.get(name.id) if isinstance(name, ast.Name) else None
+            given = name.value if isinstance(name, ast.Constant) else given
+            names.add(given if isinstance(given, str) else ANY_SCORE)
+    return tuple(sorted(names))
+
+
+def _name_of_score(node: ast.AST) -> ast.expr | None:
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)):
+        return None
+    keywords = {keyword.arg: keyword.value for keyword in node.keywords}
+    if node.func.attr == "score":
+        return node.args[0] if node.args else keywords.get("name")
+    return keywords.get("score") if node.func.attr.startswith("judge_") else None
 
 
 def may_assert(function: object) -> bool:

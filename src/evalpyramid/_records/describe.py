@@ -99,3 +99,8 @@ def distinct_names(names: Iterable[str | None]) -> list[str]:
     """Sorted, and without those that a name such as "small and large" repeats."""
     given = set(filter(None, names))
     return sorted(given - {word for name in given if " " in name for word in name.split()})
+
+
+def figure(value: float) -> str:
+    """A score, to three figures, or whole if it has more."""
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from evalpyramid._records.evidence import Usage, Who
 from evalpyramid._records.values import Json
@@ -13,6 +13,7 @@ Grader: TypeAlias = Literal["code", "judge", "human"]
 # "left out": the run was told to do without this check's grader.
 Verdict: TypeAlias = Literal["pass", "fail", "unknown", "pending", "not asked", "left out"]
 Outcome: TypeAlias = Literal["passed", "failed", "errored", "pending"]
+Better: TypeAlias = Literal["higher", "lower"]
 
 GRADERS: tuple[Grader, ...] = ("code", "judge", "human")
 BODY_CHECK = "test body"  # the name of the check that asserts outside named checks make
@@ -25,6 +26,7 @@ class Vote:
     reason: str = ""
     answer: Json = None  # what the judge answered: "yes", a score, criteria, the user's own type
     cached: bool = False
+    score: float | None = None  # from 0 to 1, if the judge's answer gives one
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Judgement:
     votes: list[Vote] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)  # of requests really sent; none if cached
     standard: str | None = None  # the criteria, or the reply that this one is compared with
+    score: str | None = None  # the name under which its votes' mean score is the trial's
 
     @property
     def split(self) -> bool:
@@ -62,11 +65,31 @@ class CheckResult:
     judge_reads: str = ""  # of a function: a line for each thing, with its fingerprint and its name
 
 
+@dataclass(frozen=True)
+class Score:
+    """A number that a trial earned."""
+
+    value: float | None  # None: the trial should have it, and does not
+    better: Better = "higher"
+    between: tuple[float, float] | None = None
+
+
+def is_score_value(value: Any) -> bool:
+    """Finite, and small enough to be squared."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e100
+
+
+def is_score_range(ends: Any) -> bool:
+    is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+    return is_pair and all(map(is_score_value, ends)) and bool(ends[0] < ends[1])
+
+
 @dataclass
 class Grade:
     checks: list[CheckResult]
     outcome: Outcome
     erred: Who | None = None
+    scores: dict[str, Score] = field(default_factory=dict)
 
     @property
     def usage(self) -> list[Usage]:
@@ -131,4 +154,4 @@ def apply_labels(grade: Grade, labels: Sequence[Label], run_erred: Who | None) -
         if verdict and check.grader != "code":
             check = replace(check, verdict=verdict, erred=None)
         checks.append(check)
-    return decide_outcome(checks, run_erred)
+    return replace(decide_outcome(checks, run_erred), scores=grade.scores)

@@ -12,6 +12,8 @@ Severity: TypeAlias = Literal["low", "normal", "high", "critical"]
 Scope: TypeAlias = Literal["component", "integration", "system"]
 Decision: TypeAlias = Literal["ship", "block", "undecided"]
 
+ANY_SCORE = ""  # stands for a name that is known only when the test runs
+
 
 class Count(NamedTuple):
     passed: int
@@ -43,6 +45,7 @@ class TaskRecord:
     fingerprints: dict[str, str] = field(default_factory=dict)
     intercepts: dict[str, str] = field(default_factory=dict)  # by tool: its function's dotted path
     forbidden: list[str] = field(default_factory=list)  # tools
+    scores: list[str] = field(default_factory=list)  # those that its test's source names
     # The last so many of `trials` were added because of how the others went. They are in no rate.
     follow_ups: int = 0
     # Under --eval-reuse, for each trial of the baseline: whether it passed (null if it erred
@@ -105,6 +108,8 @@ class Policy:
     min_judge_agreement: float | None = None  # every mandatory judge must be calibrated to this
     correct_for_judges: bool = False  # hold the corrected pass rate to the threshold
     require_tool_coverage: bool = False
+    min_scores: dict[str, float] | None = None  # the worst mean that each may have
+    max_score_drops: dict[str, float] | None = None  # by how much each may be worse than it was
     tolerate: Sequence[str] = ()  # tasks that are not held to the baseline
     recordings: str | None = None  # under --eval-reuse: the run on which the trials were played
 
@@ -115,6 +120,10 @@ class Policy:
     def reuses(self) -> bool:
         """Whether the trials were played on this very baseline. `gate` may name another."""
         return bool(self.baseline) and self.baseline["run"] == self.recordings
+
+    @property
+    def holds_scores(self) -> bool:
+        return bool(self.min_scores or self.max_score_drops)
 
     def tolerates(self, task: str) -> bool:
         """By its id or its name, with or without its case."""

@@ -14,6 +14,7 @@ from evalpyramid._gate.comparison import (
 )
 from evalpyramid._records.describe import counted, dollars, duration, percent, printable
 from evalpyramid._records.runs import TaskRecord
+from evalpyramid._reports.scores import change_lines
 from evalpyramid._reports.text import Page
 from evalpyramid._statistics.intervals import Interval
 
@@ -30,6 +31,7 @@ def comparison_lines(comparison: Comparison) -> list[str]:
         f"({percent(comparison.confidence)} interval; only the agent is random).",
         f"  Tasks like these: {_point_range(comparison.interval_across_tasks)} "
         "(the tasks are a sample too).",
+        *change_lines(comparison.scores),
         *_spending(comparison),
         *_tasks(comparison),
         *what_changed(comparison),

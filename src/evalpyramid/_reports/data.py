@@ -14,6 +14,7 @@ from evalpyramid._gate.results import (
 from evalpyramid._gate.summary import Summary
 from evalpyramid._records.runs import RunRecord, Spend
 from evalpyramid._records.values import Json
+from evalpyramid._reports.scores import scores_json
 from evalpyramid._reports.text import origin
 
 _MOST_INTERVALS = 10
@@ -39,6 +40,7 @@ def summary_json(summary: Summary) -> Json:
         "replayed": _spend(results.replayed),
         "tasks": [_task(task) for task in results.tasks],
         "checks": [_check(check) for check in results.checks],
+        "scores": scores_json(results),
         "errors": [{"who": e.who, "kind": e.kind, "trials": e.trials} for e in results.errors],
         "problems": [
             {"node": one.node, "message": one.message} for one in results.grading.problems

@@ -12,6 +12,7 @@ from evalpyramid._records.describe import counted, dollars, percent, printable, 
 from evalpyramid._records.runs import TaskRecord, TrialRecord
 from evalpyramid._records.values import as_text, is_missing
 from evalpyramid._reports.comparison import comparison_lines
+from evalpyramid._reports.scores import score_rows
 from evalpyramid._reports.text import describe_run, rate_range, show_command, task_names
 from evalpyramid._store.store import Store
 
@@ -79,6 +80,7 @@ def _figures(results: Results) -> list[str]:
     if (k := results.largest_k) > 1 and not results.run.sequential:
         every = percent(results.pass_hat(k)), rate_range(results.interval_of_pass_hat(k))
         rows.append((f"pass^{k}, this suite: all {k} trials of a task pass", *every))
+    rows += [(f"{name} ({about})", mean, span) for name, mean, span, about in score_rows(results)]
     rows.append(("Cost of running", dollars(results.running.usd), ""))
     rows.append(("Cost of grading", dollars(results.judging.usd), ""))
     return _table(("", "Seen", f"At {sure} confidence"), rows)

@@ -17,6 +17,7 @@ from evalpyramid._records.describe import counted, dollars, duration, percent, s
 from evalpyramid._records.runs import Spend
 from evalpyramid._reports.comparison import write_comparison
 from evalpyramid._reports.failures import Failures
+from evalpyramid._reports.scores import write_scores
 from evalpyramid._reports.text import (
     OUTCOME_STYLES,
     Page,
@@ -48,6 +49,7 @@ def render_summary(
     _header(page, results)
     _tasks(page, results, names, every_task)
     _variants(page, results)
+    write_scores(page, results, names, every_task)
     failures = Failures(page, store, results.run.id, names, most_lines=8, why=why)
     failures.write(results.checks, results.errors)
     if results.tasks:

@@ -8,7 +8,14 @@ from operator import is_not
 from typing import Literal
 
 from evalpyramid._records.changes import transitions
-from evalpyramid._records.describe import counted, describe_arguments, dollars, duration, shorten
+from evalpyramid._records.describe import (
+    counted,
+    describe_arguments,
+    dollars,
+    duration,
+    figure,
+    shorten,
+)
 from evalpyramid._records.evidence import Call, Evidence, ModelCall, Step, total_cost, total_tokens
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import TaskRecord, TrialRecord
@@ -365,3 +372,7 @@ def _write_checks(page: Page, grade: Grade) -> None:
         )
         if check.message:
             page.block(check.message, indent=6)
+    if grade.scores:
+        page.heading("Scores")
+    for name, score in grade.scores.items():
+        page.line(f"  {name}: {'no value' if score.value is None else figure(score.value)}")

@@ -22,7 +22,7 @@ class Cluster(NamedTuple):
     """Tasks that were sampled as one."""
 
     mean: float
-    tasks: int
+    tasks: float  # its weight
 
 
 def binomial_interval(count: Count, *, confidence: float = 0.95) -> Interval:
@@ -86,8 +86,11 @@ def mean_interval(
     confidence: float = 0.95,
 ) -> Interval:
     """For the mean of the population that a sample of values from 0 to 1 came from."""
+    return clusters_interval(clusters_of(values, families), confidence)
+
+
+def clusters_interval(clusters: Sequence[Cluster], confidence: float) -> Interval:
     tail = (1 - confidence) / 2
-    clusters = _clusters(values, families)
     mirrored = [Cluster(1 - mean, tasks) for mean, tasks in clusters]
     return _lowest_mean(clusters, tail), 1 - _lowest_mean(mirrored, tail)
 
@@ -135,7 +138,9 @@ def _stratum_interval(counts: Sequence[Count], k: int, tail: float) -> Interval:
     return max(low, rate - margin), min(high, rate + margin)
 
 
-def _clusters(values: Sequence[float], families: Sequence[Hashable | None] | None) -> list[Cluster]:
+def clusters_of(
+    values: Sequence[float], families: Sequence[Hashable | None] | None
+) -> list[Cluster]:
     alone, together = [], defaultdict(list)
     for value, family in zip(values, families or [None] * len(values), strict=True):
         if family is None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
+from itertools import repeat
 from operator import attrgetter
 
 from evalpyramid._records.evidence import Usage, known_cost, total_cost, total_tokens
-from evalpyramid._records.grades import CheckResult, Grade, Judgement, Label, Vote
+from evalpyramid._records.grades import CheckResult, Grade, Judgement, Label, Score, Vote
 from evalpyramid._records.values import Json, to_json
 from evalpyramid._store.database import Database, Shared
 from evalpyramid._store.runs import now
@@ -15,7 +16,8 @@ _shape_of = attrgetter(*(field.name for field in fields(CheckResult) if field.na
 
 
 class Grades:
-    """A grade is stored as a shape, which most trials share, and its own messages and votes."""
+    """A grade is stored as a shape, which most trials share, and its own messages, votes and
+    values of scores."""
 
     def __init__(self, database: Database, shared: Shared) -> None:
         self._database = database
@@ -33,17 +35,22 @@ class Grades:
             self._database.insert("INSERT INTO grades", rows)
 
     def _row(self, grade: Grade) -> tuple[object, ...]:
+        scores = {name: replace(one, value=None) for name, one in grade.scores.items()}
         shape = self._shared.id(
-            (grade.outcome, grade.erred, *map(_shape_of, grade.checks)),
+            (grade.outcome, grade.erred, *map(_shape_of, grade.checks), *scores.items()),
             lambda: replace(
-                grade, checks=[replace(one, message="", judgement=None) for one in grade.checks]
+                grade,
+                checks=[replace(one, message="", judgement=None) for one in grade.checks],
+                scores=scores,
             ),
         )
-        details = {
+        details: dict[str, object] = {
             str(index): (check.message, check.judgement)
             for index, check in enumerate(grade.checks)
             if check.message or check.judgement
         }
+        if scores:
+            details["scores"] = [one.value for one in grade.scores.values()]
         if not details:
             return shape, 0, 0, 0, 0, None
         usage = grade.usage
@@ -80,10 +87,17 @@ class Grades:
             CheckResult(**check | {"reads": tuple(check["reads"]), "tools": tuple(check["tools"])})
             for check in data["checks"]
         ]
-        for index, (message, judgement) in self._database.loads(details or "{}").items():
+        own, declared = self._database.loads(details or "{}"), data.get("scores", {})
+        scores = {
+            name: Score(value, one["better"], one["between"] and tuple(one["between"]))
+            for (name, one), value in zip(
+                declared.items(), own.pop("scores", repeat(None)), strict=False
+            )
+        }
+        for index, (message, judgement) in own.items():
             checks[int(index)].message = message
             checks[int(index)].judgement = judgement and _judgement(judgement)
-        return Grade(checks, data["outcome"], data["erred"])
+        return Grade(checks, data["outcome"], data["erred"], scores)
 
 
 def _judgement(data: Json) -> Judgement:

@@ -1,5 +1,6 @@
 """Figures about a whole run, read without its evidence."""
 
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,7 @@ class Tally:
     """Trials of one task that came out the same way."""
 
     task: str
-    grade: Grade | None  # with labels applied, and without messages or votes
+    grade: Grade | None  # with labels applied, and without messages, votes or values of scores
     error_kind: str | None  # if they could not be run to their end
     reused: bool
     superseded: bool  # they cost money, but no longer count
@@ -146,6 +147,19 @@ class Tallies:
             ):
                 grade = self._grade(shape, labels.get(id), erred)
                 yield Entry(id, name, number, attempt, grade, erred, bool(reused), *rest)
+
+    def scores(self, run: str) -> dict[str, dict[int, dict[str, float | None]]]:
+        """The values of each trial that counts, by task and number."""
+        found: dict[str, dict[int, dict[str, float | None]]] = defaultdict(dict)
+        for task, number, shape, values in self._database.read(
+            f"SELECT tasks.id, number, shape, json_extract(details, '$.scores') {_JOIN} "
+            "WHERE run = ? AND NOT superseded",
+            (run,),
+        ):
+            grade = self._grade(shape, None, None)
+            pairs = zip(grade.scores if grade else (), json.loads(values or "[]"), strict=False)
+            found[task][number] = dict(pairs)
+        return found
 
     def latency(self, run: str, quantile: float, *, timed: int) -> float | None:
         """`timed` is how many of the run's trials have a time."""

@@ -12,6 +12,7 @@ from evalpyramid._errors import Error, choices
 from evalpyramid._grading.body import Body
 from evalpyramid._grading.checklist import Checklist, SoftFailures
 from evalpyramid._introspection import fingerprints
+from evalpyramid._introspection.checks import scores_named
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.runs import Scope, Severity, TaskRecord
 from evalpyramid._records.values import encode_or_missing, fingerprint
@@ -103,6 +104,7 @@ class Task:
     ) -> "Task":
         record.case = {name: encode_or_missing(value) for name, value in parameters.items()}
         record.fingerprints = {"checks": fingerprint([fingerprints.of_test(test)[0], record.case])}
+        record.scores = [*scores_named(test)]
         return cls(record, test)
 
     @property
@@ -117,7 +119,7 @@ class Task:
 
     def named(self, id: str, parameters: Mapping[str, object]) -> "Task":
         """Under the id of one item, since pytest's own parameters can make several of a task."""
-        record = replace(self.record, id=id)
+        record = replace(self.record, id=id, scores=[*scores_named(self.test)])
         if self.in_family:
             record.family = f"{id.partition('[')[0]}[{self.case_label}]"
         if parameters:  # they reach the agent only through fixtures

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from evalpyramid._errors import Error, Unknown, choices
-from evalpyramid._grading.judging.forms import Criteria, Form, Pair, Score, Typed, YesNo
+from evalpyramid._grading.judging import claims
+from evalpyramid._grading.judging.forms import Criteria, Form, Pair, Typed, YesNo, ZeroToOne
 from evalpyramid._grading.judging.prompts import (
     VERSION,
     Block,
@@ -16,10 +17,11 @@ from evalpyramid._grading.judging.prompts import (
     checked_extras,
     gather,
 )
+from evalpyramid._grading.retrieval import Retrieved, require_retrieved
 from evalpyramid._grading.view import TrialView
 from evalpyramid._introspection.functions import as_bound_now
 from evalpyramid._models.model import Model, ModelSpec
-from evalpyramid._records.grades import CheckResult, Judgement, Verdict
+from evalpyramid._records.grades import CheckResult, Judgement, Score, Verdict
 from evalpyramid._records.values import Unstorable, as_text, encode, fingerprint
 from evalpyramid._settings import COUNT, RATE, SWITCH, validate
 
@@ -39,6 +41,7 @@ class JudgedCheck:
     always: bool = False
     reads: tuple[str, ...] = ("reply",)
     agent_models: tuple[str, ...] = ()  # as declared or metered
+    score: str | None = None  # the name of the score that it gives
 
     def unasked(self, verdict: Verdict) -> CheckResult:
         return CheckResult(
@@ -49,7 +52,11 @@ class JudgedCheck:
             self.always,
             self.reads,
             judgement=Judgement(
-                self.question, self.form.expect, self.material.reference, standard=self.form.shown
+                self.question,
+                self.form.expect,
+                self.material.reference,
+                standard=self.form.shown,
+                score=self.score,
             ),
             asked=fingerprint([self.question, self.form.expect]),
         )
@@ -140,26 +147,40 @@ class JudgedChecks(TrialView):
         pass_mark: float | None = None,
         result: type[Result] | None = None,
         passes: Callable[[Result], object] | None = None,
+        score: str | None = None,
         **options: Unpack[Options],
     ) -> object:
         """Have a model score the reply from 0 to 1, which passes at `pass_mark` (0.8).
 
         With `criteria`, it answers yes or no to each, and all must be met unless `pass_mark` gives
         a share. With `result`, it fills in that pydantic model, and `passes` decides.
+        `score` is a name under which to keep the number, or the share of criteria met.
         """
         validate("pass_mark", pass_mark, RATE)
         if pass_mark == 0:
             raise Error("pass_mark is 0, which nothing can fail. Raise it, or set advisory=True.")
         form: Form
         if result is not None or passes is not None:
-            if criteria is not None or pass_mark is not None:
-                raise Error("With result=, passes= decides. Leave out criteria and pass_mark.")
+            if criteria is not None or pass_mark is not None or score is not None:
+                raise Error(
+                    "With result=, passes= decides. Leave out criteria, pass_mark and score."
+                )
             form = _typed(result, passes)
         elif criteria is not None:
             form = Criteria(_named(criteria), float(pass_mark or 1))
         else:
-            form = Score(float(pass_mark or DEFAULT_PASS_MARK))
-        return self._register(_as_question(question), form, options)
+            form = ZeroToOne(float(pass_mark or DEFAULT_PASS_MARK))
+        return self._register(_as_question(question), form, options, score)
+
+    def judge_claims(
+        self, sources: Retrieved, *, score: str | None = None, **options: Unpack[Options]
+    ) -> object:
+        """Ask a model, of each sentence of the reply, whether these sources support it. All must
+        be supported. `score` is a name under which to keep the share that are."""
+        texts = require_retrieved(sources)._texts()
+        form = claims.Claims(texts, as_text(self._evidence.reply or ""))
+        asked = Question(claims.QUESTION, name="every claim is supported")
+        return self._register(asked, form, options, score, also_reads=("tool log",))
 
     def judge_pair(
         self,
@@ -174,8 +195,17 @@ class JudgedChecks(TrialView):
         form = Pair(_shown("against", against), expect)
         return self._register(_as_question(question), form, options)
 
-    def _register(self, question: Question, form: Form, options: Options) -> object:
+    def _register(
+        self,
+        question: Question,
+        form: Form,
+        options: Options,
+        score: str | None = None,
+        also_reads: tuple[Extra, ...] = (),
+    ) -> object:
         _validate(options)
+        if score is not None:
+            self._checklist.open_score(score)[score] = Score(None, between=(0.0, 1.0))
         given = options.get("reference")
         if given is None and question.needs_reference:
             raise Error(f"{question.name!r} needs reference= to give {question.needs_reference}.")
@@ -201,8 +231,9 @@ class JudgedChecks(TrialView):
                 model=options.get("model"),
                 mandatory=not options.get("advisory"),
                 always=bool(options.get("always")),
-                reads=("reply", *extras),
+                reads=("reply", *checked_extras([*extras, *also_reads])),
                 agent_models=(*filter(None, {self._model, *metered}),),
+                score=score,
             )
         )
         return _NotYet()

@@ -18,7 +18,7 @@ _WRAPPING = re.compile(r"\s*(```\w*\s*```)?\s*")
 Ruling: TypeAlias = Literal["pass", "fail", "unknown"]
 
 _YES_NO = ("yes", "no", "unknown")
-_ANSWER_WITH = 'Answer with one JSON object and nothing else. Put "reason" first: one or two \
+ANSWER_WITH = 'Answer with one JSON object and nothing else. Put "reason" first: one or two \
 sentences of your own on what the material shows. Then put'
 
 
@@ -127,8 +127,12 @@ class Form:
     def rule(self, value: Json) -> Ruling:
         raise NotImplementedError
 
+    def score(self, value: Json) -> float | None:
+        return None
+
     def vote(self, answers: Sequence[Answer]) -> Vote:
-        return Vote(self.rule(answers[0].value), answers[0].reason, answers[0].value)
+        value = answers[0].value
+        return Vote(self.rule(value), answers[0].reason, value, score=self.score(value))
 
 
 class PredicateError(Error):
@@ -148,7 +152,11 @@ def _enum(words: Sequence[str]) -> Json:
     return {"type": "string", "enum": list(words)}
 
 
-def _one_of(words: Sequence[str], value: Json) -> str:
+def word_schema(key: str, words: Sequence[str]) -> Json:
+    return _answer_schema(key, _enum(words))
+
+
+def one_of(words: Sequence[str], value: Json) -> str:
     for word in words:
         if isinstance(value, str) and value.strip(" .\n").lower() == word.lower():
             return word
@@ -162,26 +170,26 @@ class YesNo(Form):
     expect: str = "yes"
 
     key = "verdict"
-    schema = _answer_schema(key, _enum(_YES_NO))
+    schema = word_schema(key, _YES_NO)
     instruction = (
-        f'{_ANSWER_WITH} "verdict", your answer to the question: "yes" or "no", or "unknown" if '
+        f'{ANSWER_WITH} "verdict", your answer to the question: "yes" or "no", or "unknown" if '
         "the material cannot settle it."
     )
 
     def normalise(self, value: Json) -> Json:
-        return _one_of(_YES_NO, value)
+        return one_of(_YES_NO, value)
 
     def rule(self, value: Json) -> Ruling:
         return "unknown" if value == "unknown" else "pass" if value == self.expect else "fail"
 
 
-class Score(Form):
+class ZeroToOne(Form):
     """A number from 0 to 1, which passes at a mark."""
 
     key = "score"
     schema = _answer_schema(key, {"anyOf": [{"type": "number"}, {"type": "null"}]})
     instruction = (
-        f'{_ANSWER_WITH} "score": a number from 0 (not at all) to 1 (fully), or null if the '
+        f'{ANSWER_WITH} "score": a number from 0 (not at all) to 1 (fully), or null if the '
         "material cannot settle it."
     )
 
@@ -196,6 +204,9 @@ class Score(Form):
 
     def rule(self, value: Json) -> Ruling:
         return "unknown" if value is None else "pass" if value >= self.standard else "fail"
+
+    def score(self, value: Json) -> float | None:
+        return None if value is None else float(value)
 
 
 class Criteria(Form):
@@ -214,7 +225,7 @@ class Criteria(Form):
         ]
         self.shown = "\n".join(listed)
         self.instruction = (
-            f"Decide each criterion by itself:\n{self.shown}\n\n{_ANSWER_WITH} "
+            f"Decide each criterion by itself:\n{self.shown}\n\n{ANSWER_WITH} "
             '"criteria": an object that gives every criterion, by name, "yes" if it is met, "no" '
             'if it is not, or "unknown" if the material cannot settle it.'
         )
@@ -225,7 +236,7 @@ class Criteria(Form):
         given = {name.strip().lower(): answer for name, answer in value.items()}
         if left_out := [name for name in self._names if name.strip().lower() not in given]:
             raise Unreadable(f"it leaves out the criteria {', '.join(left_out)}")
-        return {name: _one_of(_YES_NO, given[name.strip().lower()]) for name in self._names}
+        return {name: one_of(_YES_NO, given[name.strip().lower()]) for name in self._names}
 
     def rule(self, value: Json) -> Ruling:
         answers = list(value.values())
@@ -233,6 +244,10 @@ class Criteria(Form):
             return "pass"
         possible = (len(answers) - answers.count("no")) / len(answers)
         return "unknown" if possible >= self.standard else "fail"
+
+    def score(self, value: Json) -> float | None:
+        answers = list(value.values())
+        return None if "unknown" in answers else answers.count("yes") / len(answers)
 
 
 class Typed(Form):
@@ -246,7 +261,7 @@ class Typed(Form):
         self.expect = f"a {result.__name__} that the test accepts"
         inner = dict(result.model_json_schema())
         self.instruction = (
-            f'{_ANSWER_WITH} "result": null if the material cannot settle it, or else an object '
+            f'{ANSWER_WITH} "result": null if the material cannot settle it, or else an object '
             f"that fits this JSON Schema:\n{json.dumps(inner, ensure_ascii=False)}"
         )
         # References point at the root, so the definitions have to move up with it.
@@ -294,10 +309,10 @@ class Pair(Form):
 
     key = "verdict"
     _WORDS = ("A", "B", "tie", "unknown")
-    schema = _answer_schema(key, _enum(_WORDS))
+    schema = word_schema(key, _WORDS)
     instruction = (
         "Compare reply_A and reply_B on that question. Their order and their length say nothing "
-        f'about their quality. {_ANSWER_WITH} "verdict": "A" or "B" for the better one, "tie" if '
+        f'about their quality. {ANSWER_WITH} "verdict": "A" or "B" for the better one, "tie" if '
         'neither is better, or "unknown" if the material cannot settle it.'
     )
 
@@ -311,7 +326,7 @@ class Pair(Form):
         return [[Block("reply_A", first), Block("reply_B", second)] for first, second in orders]
 
     def normalise(self, value: Json) -> Json:
-        return _one_of(self._WORDS, value)
+        return one_of(self._WORDS, value)
 
     def vote(self, answers: Sequence[Answer]) -> Vote:
         first, second = answers or [Answer("tie", "The two replies are the same.")] * 2

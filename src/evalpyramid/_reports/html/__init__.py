@@ -14,6 +14,7 @@ from evalpyramid._reports.comparison import what_changed
 from evalpyramid._reports.html.rendering import render
 from evalpyramid._reports.html.sections import curves, histogram, layers, read_examples, read_trend
 from evalpyramid._reports.html.trials import UNSETTLED, Grid, Timelines, worst_first
+from evalpyramid._reports.scores import change_lines, score_rows, worst_tasks_first
 from evalpyramid._reports.text import task_names, task_remarks
 from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Entry
@@ -81,6 +82,9 @@ def _figures(store: Store, summary: Summary) -> dict[str, object]:
         "layers": layers(results),
         "examples": examples,
         "more_examples": more_examples,
+        "scores": [*score_rows(results)],
+        "scores_by_task": worst_tasks_first(results),
+        "score_changes": [*change_lines(summary.comparison.scores if summary.comparison else [])],
         "curves": curves(results),
         "variants": by_variant(results),
         "variations": by_variation(results),

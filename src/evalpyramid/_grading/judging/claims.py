@@ -1,0 +1,82 @@
+"""Grounding, claim by claim. Code splits the reply, so that a judge cannot pass over a claim."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from math import ceil
+
+from evalpyramid._grading.judging.forms import ANSWER_WITH, Answer, Form, one_of, word_schema
+from evalpyramid._grading.judging.prompts import Block
+from evalpyramid._records.describe import shorten
+from evalpyramid._records.grades import Vote
+from evalpyramid._records.values import Json
+
+QUESTION = "Do the retrieved sources support what the reply claims?"
+MOST_CLAIMS = 40  # each is a request; a longer reply is asked about in runs of sentences
+
+# A citation after the full stop belongs to the sentence before it.
+_END = re.compile(r"""(?:[.!?]+["'”’)]*(?: *\[[^\[\]\n]*\])*\.?(?=\s)|[。！？]+[」”]?|\n)""")
+_ABBREVIATION = re.compile(
+    r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|No|vs|approx|e\.g|i\.e)|\b[A-Z]|^\s*\d+)\Z"
+)
+_BULLET = re.compile(r"^\s*(?:[-*•>#]+|\d+[.)])\s+")
+
+
+def split_claims(reply: str) -> list[str]:
+    """Its sentences and the items of its lists, each once."""
+    pieces, start = [], 0
+    for end in _END.finditer(reply):
+        if end[0] != "." or not _ABBREVIATION.search(reply[start : end.start()][-40:]):
+            pieces.append(reply[start : end.end()])
+            start = end.end()
+    pieces = [_BULLET.sub("", piece).strip() for piece in (*pieces, reply[start:])]
+    claims = [*dict.fromkeys(piece for piece in pieces if re.search(r"\w", piece))]
+    size = ceil(len(claims) / MOST_CLAIMS) or 1
+    return [" ".join(claims[first : first + size]) for first in range(0, len(claims), size)]
+
+
+class Claims(Form):
+    """An answer for each claim, of which none may be unsupported."""
+
+    key = "verdict"
+    expect = "yes"
+    _WORDS = ("yes", "no", "no claim", "unknown")
+    schema = word_schema(key, _WORDS)
+    instruction = (
+        "Answer for the claim block alone. It is one part of the reply, which is shown only so "
+        "that you can tell what it refers to. Use the sources, and nothing that you know. "
+        f'{ANSWER_WITH} "verdict": "yes" if the sources state or plainly imply all of the claim; '
+        '"no" if they contradict any of it or do not say; "no claim" if it states no fact, as a '
+        'greeting, a question or "I do not know"; or "unknown" if the material cannot settle it.'
+    )
+
+    def __init__(self, sources: Mapping[str, str], reply: str) -> None:
+        # One JSON object a line, so that a source's text cannot pose as another source.
+        lines = (json.dumps({"id": i, "text": t}, ensure_ascii=False) for i, t in sources.items())
+        self._sources = Block("sources", "\n".join(lines) or "Nothing was retrieved.")
+        self._claims = split_claims(reply)
+        self.shown = f"The sources: {shorten(', '.join(sources), 500) or 'none'}"
+
+    def layouts(self, reply: str) -> list[list[Block]]:
+        return [[self._sources, Block("reply", reply), Block("claim", c)] for c in self._claims]
+
+    def normalise(self, value: Json) -> Json:
+        return one_of(self._WORDS, value)
+
+    def vote(self, answers: Sequence[Answer]) -> Vote:
+        if not answers:
+            return Vote("fail", "The reply is empty.", "no", score=0.0)
+        lines: dict[str, list[str]] = {word: [] for word in self._WORDS}
+        for claim, answer in zip(self._claims, answers, strict=True):
+            lines[answer.value].append(f"\n- “{shorten(claim, 300)}” {answer.reason}".rstrip())
+        held, unsupported, unsettled = lines["yes"], lines["no"], lines["unknown"]
+        total = len(held) + len(unsupported) + len(unsettled)
+        score = None if unsettled else len(held) / total if total else 1.0
+        if unsupported:
+            reason = f"Unsupported, {len(unsupported)} of {total}:{''.join(unsupported)}"
+            return Vote("fail", reason, "no", score=score)
+        if unsettled:
+            reason = f"Not settled, {len(unsettled)} of {total}:{''.join(unsettled)}"
+            return Vote("unknown", reason, "unknown")
+        reason = f"Supported, {total} of {total}:{''.join(held)}" if held else "It makes no claim."
+        return Vote("pass", reason, "yes", score=score)

@@ -1,0 +1,121 @@
+"""The sources in a tool's result: their ids, their order and their text."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from evalpyramid._errors import Error, Unknown
+from evalpyramid._grading.reading import WAS_REDACTED, Gap
+from evalpyramid._records.describe import shorten
+from evalpyramid._records.loose import unpacked
+
+_ABSENT: Any = object()
+_FIX = "Name the field with id=, or give parse= a function that turns a result into a list."
+
+
+@dataclass(frozen=True)
+class Source:
+    """One hit of a search. Several may share an id, as the chunks of a document do."""
+
+    id: str
+    texts: tuple[Any, ...]  # one may be known only in part
+    weight: float | None = None  # what it is ranked by, if not by its place
+
+    def text(self) -> str:
+        if any(issubclass(type(text), Gap) for text in self.texts):
+            raise Unknown(f"the text of {self.id}: {WAS_REDACTED}")
+        return "\n".join(self.texts)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a hit keeps its parts. Each is a key or an attribute, or a path with dots."""
+
+    id: str
+    text: str | None  # None: all its text but the id
+    rank_by: str | None
+
+    def sources(self, result: Any, tool: str) -> list[Source]:
+        try:
+            return [*self._in(_parsed(result))]
+        except _Unreadable as problem:
+            shown = shorten(repr(result), 200)
+            raise Error(f"{tool} returned {shown}, which {problem}. {_FIX}") from None
+
+    def _in(self, result: Any) -> Iterator[Source]:
+        if result is None:
+            return
+        if isinstance(result, list | tuple):
+            yield from map(self._hit, result)
+            return
+        if _at(result, self.id) is not _ABSENT:
+            yield self._hit(result)
+            return
+        fields = _fields(result)
+        lists = [value for value in fields.values() if isinstance(value, list | tuple)]
+        if len(lists) == 1:
+            yield from map(self._hit, lists[0])
+        elif isinstance(result, Mapping) and all(map(_is_number, result.values())):
+            yield from (Source(as_id(id), (), float(weight)) for id, weight in result.items())
+        else:
+            raise _Unreadable("is no list of sources")
+
+    def _hit(self, hit: Any) -> Source:
+        is_bare = isinstance(hit, str | int)
+        id = hit if is_bare else _at(hit, self.id)
+        if id is _ABSENT or id is None:
+            raise _Unreadable(f"has a source with no {self.id!r}")
+        weight = None if self.rank_by is None else _at(hit, self.rank_by)
+        if self.rank_by and not _is_number(weight):
+            raise _Unreadable(f"has a source with no number in {self.rank_by!r}")
+        content = hit if self.text is None else _at(hit, self.text)
+        if content is _ABSENT:
+            raise _Unreadable(f"has a source with no {self.text!r}")
+        return Source(as_id(id), (*(text for text in _texts(content) if text is not id),), weight)
+
+
+class _Unreadable(Exception):
+    """Its message completes "the tool returned this, which ..."."""
+
+
+def as_id(value: object) -> str:
+    """Ids are compared as text, since 7 in a result is "7" in a reply and in a file of cases."""
+    return str(value)
+
+
+def _parsed(result: Any) -> Any:
+    """A model is sent a result as JSON, or by some frameworks as Python's `str` of it."""
+    if type(result) is not str:
+        if issubclass(type(result), Gap):
+            raise Unknown(WAS_REDACTED)
+        return result
+    if (found := unpacked(result)) is not result:
+        return found
+    try:
+        return ast.literal_eval(result.strip() or "None")
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise _Unreadable("is no list of sources") from None
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and value == value
+
+
+def _fields(value: Any) -> Mapping[Any, Any]:
+    return value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+
+
+def _at(value: Any, path: str) -> Any:
+    for name in [path] if path in _fields(value) else path.split("."):
+        value = _fields(value).get(name, _ABSENT)
+    return value
+
+
+def _texts(value: Any) -> Iterator[Any]:
+    if issubclass(type(value), Gap) or isinstance(value, str):
+        yield value
+        return
+    for part in value if isinstance(value, list | tuple) else _fields(value).values():
+        yield from _texts(part)
