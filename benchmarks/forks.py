@@ -63,4 +63,4 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--tuning", action="store_true", help="the seeds that it was tuned on")
     given = parser.parse_args()
-    main(given.runs, 0 if given.tuning else 10_000)
+    main(given.runs, 0 if given.tuning else 20_000)

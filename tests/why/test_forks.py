@@ -91,6 +91,13 @@ def test_any_kind_of_task_keeps_its_calls_and_goes_on_live(project, lost, model_
     assert 0 < len(model_server.requests) == sum(3 - one["kept"] for one in found["forks"]) <= 6
 
 
+def test_a_run_that_was_played_on_a_baseline_can_be_forked(project, lost):
+    lost(TASK, "--eval-name=main")
+    project.pytest("--eval-reuse", "--eval-baseline=main")
+    found = fork(project, "--max-trials", 1, "--json").json()
+    assert found["live_calls"] > 0
+
+
 def test_it_spends_nothing_where_the_replay_passes_or_differs(
     project, lost, model_server, monkeypatch
 ):

@@ -18,23 +18,23 @@ from evalpyramid._records.runs import Count
 Answer: TypeAlias = int | Finding  # a number is a step
 
 # How sure it must be of a step: very, while that comes cheap, and less as the cost grows.
-_SURE = 0.97
+_SURE = 0.95
 _LEAST_SURE = 0.7
 _CHEAP, _DEAR = 10, 35  # trials' worth of live calls
-_SURE_OF_NO_STEP = 0.95
-_SLOPE_LEFT = 0.1  # the belief in one that may remain beside a step
+_SURE_OF_NO_STEP = 0.96
+_SLOPE_LEFT = 0.07  # the belief in one that may remain beside a step
 _BEFORE = (0.3, 0.5, 0.7, 0.93)  # chances of passing
-_AFTER = {0.002: 0.92, 0.06: 0.08}  # with their prior weights
+_AFTER = {0.001: 0.95, 0.06: 0.05}  # with their prior weights
 _NEVER = {0.002: 0.9, 0.03: 0.1}
 _SLOPE: Finding = "no single step"
 _FLAT: Finding = "fails from the start"
 _PRIOR = {"step": 0.6, _SLOPE: 0.25, _FLAT: 0.15}
-_BENDS = {1: 0.6, 2: 0.2, 0.5: 0.2}  # of a slope
+_BENDS = {1: 0.75, 3: 0.15, 0.5: 0.1}  # of a slope
 _SHORTEST_SLOPE = 4  # calls
 _ROUND = 2  # forks at once, and fresh ones on each side of a step
 _OVERHEAD = 0.05  # of a trial, for each fork: it takes its time, and pays for a long prompt
 _MOST_PLACES = 64  # at which a fork is weighed
-_MOST_KNOWN = 10  # of the task's other trials
+_MOST_KNOWN = 4  # the task's other trials weigh as so many forks at most, for code may have changed
 
 
 @dataclass(slots=True)
