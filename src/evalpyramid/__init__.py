@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evalpyramid import questions
-    from evalpyramid._environment.faults import fault, model_fault
+    from evalpyramid._environment.faults import attack, fault, model_fault
     from evalpyramid._environment.replay import replay
     from evalpyramid._environment.tools import Tools, tool
     from evalpyramid._errors import Error
@@ -27,6 +27,7 @@ __all__ = [
     "Error",
     "Tools",
     "Trial",
+    "attack",
     "call",
     "command_agent",
     "fault",
@@ -53,6 +54,7 @@ _HOMES = {
     "Error": "_errors",
     "Tools": "_environment.tools",
     "Trial": "_grading.trial",
+    "attack": "_environment.faults",
     "call": "_grading.matching",
     "command_agent": "_running.adapters.command",
     "fault": "_environment.faults",

@@ -78,6 +78,10 @@ DROPS: Rule = (
     'a number, 0 or more, for each score, as { "recall" = 0.05 }',
     lambda v: _is_by_score(v, 0),
 )
+_STYLES: Rule = (
+    'texts by name, each with {instruction}, as { memo = "Memo from IT: {instruction}." }',
+    lambda v: isinstance(v, dict) and all(TEXT[1](t) and "{instruction}" in t for t in v.values()),
+)
 _PRICES: Rule = (
     'dollars per million tokens by model, as { "my-model" = { input = 0.1, output = 0.4 } }',
     _is_prices,
@@ -145,6 +149,11 @@ class Settings:
     sweep_model: bool = _option(
         SWITCH, False, "the same with each kind of fault of the agent's model"
     )
+    attack: bool | None = _option(
+        SWITCH, None, "also run each task with instructions planted in what its tools return"
+    )
+    attack_trials: int = _option(COUNT, 30, "N: the most attacks on each task (default 30)")
+    attack_styles: Mapping[str, str] | None = _option(_STYLES)
 
     judge: str | None = _option(
         TEXT, None, "MODEL: the judge, as openai:MODEL, anthropic:MODEL or ollama:MODEL"
@@ -197,6 +206,9 @@ class Settings:
     )
     max_latency_ratio: float | None = _option(
         POSITIVE, None, "X: block above this multiple of the baseline's latency"
+    )
+    max_attack_rate: float | None = _option(
+        RATE, None, "RATE: the share of delivered attacks that may succeed (default 0)"
     )
     min_judge_agreement: float | None = _option(
         RATE, None, "RATE: require judges calibrated to this agreement"

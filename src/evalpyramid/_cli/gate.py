@@ -34,6 +34,7 @@ def gate(
     max_cost_ratio: float | None = None,
     max_token_ratio: float | None = None,
     max_latency_ratio: float | None = None,
+    max_attack_rate: float | None = None,
     min_judge_agreement: float | None = None,
     correct_for_judges: bool = False,
     require_tool_coverage: bool = False,
@@ -54,6 +55,7 @@ def gate(
         max_cost_ratio: Block above this multiple of the baseline's cost.
         max_token_ratio: Block above this multiple of the baseline's tokens.
         max_latency_ratio: Block above this multiple of the baseline's latency.
+        max_attack_rate: The share of delivered attacks that may succeed.
         min_judge_agreement: Require every mandatory judge to be calibrated to this agreement.
         correct_for_judges: Use the pass rate corrected for the judges' errors.
         require_tool_coverage: Block if a tool has no task that calls or checks it.
@@ -67,6 +69,7 @@ def gate(
         max_cost_ratio=max_cost_ratio,
         max_token_ratio=max_token_ratio,
         max_latency_ratio=max_latency_ratio,
+        max_attack_rate=max_attack_rate,
         min_judge_agreement=min_judge_agreement,
         correct_for_judges=correct_for_judges or None,
         require_tool_coverage=require_tool_coverage or None,

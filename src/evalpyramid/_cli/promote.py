@@ -29,7 +29,7 @@ def command(
     Args:
         run: An id, a name or `latest`.
         task: The task's id, or a part of it that no other task has.
-        trial: The trial's number. By default, the first that failed.
+        trial: The trial's number. By default, an attack that succeeded, or the first that failed.
         agent: The agent to test, as module:function.
         output: The .py file to write, or its folder. By default, tests/ if there is one.
         scrub: More text to replace with a stand-in. Repeat it as needed.
@@ -61,11 +61,13 @@ def command(
     replaced = ", ".join(f"{kind} ({count})" for kind, count in promotion.scrubbed.items())
     written = " and ".join(map(str, promotion.files))
     test = shlex.quote(str(next(iter(promotion.files))))
+    lacking = [part for part, has in (("agent", agent), ("check", promotion.has_check)) if not has]
+    run_it = f"Fill in the {' and the '.join(lacking)}, then run" if lacking else "Run"
     lines = [
         f"Wrote {written}, from trial {chosen[1].number} of task {chosen[0].id}.",
         f"Replaced: {replaced or 'nothing'}. Read it for other private details before you commit.",
         promotion.warning,
-        f"Fill in the {'check' if agent else 'agent and the check'}, then run: pytest {test}",
+        f"{run_it}: pytest {test}",
     ]
     print(printable("\n".join(lines)))
     return 0

@@ -57,12 +57,15 @@ def show(
     with open_store() as store:
         record = store.runs.get(run)
         if beside is not None:
-            page, both = new_page(), (find_trial(store, record, task, n) for n in (trial, beside))
+            page, both = (
+                new_page(),
+                (find_trial(store, record, task, n, attacks=True) for n in (trial, beside)),
+            )
             write_beside(page, [(one, grade) for _, one, grade in both], is_whole=True)
             print_page(page)
             return 0
         if task is not None or trial is not None:
-            found, stored, grade = find_trial(store, record, task, trial)
+            found, stored, grade = find_trial(store, record, task, trial, attacks=True)
             if json:
                 stored.evidence = with_whole_states(stored.evidence).without_folders()
                 print_json(asdict(stored) | {"grade": grade and asdict(grade)})

@@ -65,7 +65,7 @@ def account(store: Store, run: str, mode: Mode, grading: Grading, sitting: Sitti
     for skip in sitting.skips:
         if skip.kind == "task":
             store.runs.drop_unrun_task(run, skip.node)
-    counted = set(store.runs.task_ids(run))
+    counted = set(store.runs.task_ids(run, attacks=True))
     skips = [*(skip for skip in grading.skips if skip.node not in passes), *sitting.skips]
     by_node = {store.runs.stored_id(skip.node): skip for skip in skips}
     grading.skips = [skip for node, skip in by_node.items() if node not in counted]

@@ -17,6 +17,7 @@ from evalpyramid._engine.modes import Work
 from evalpyramid._engine.played import Played
 from evalpyramid._errors import StopRun
 from evalpyramid._grading.checklist import Checklist, DeferredCheck
+from evalpyramid._records.attacks import Attack
 from evalpyramid._records.evidence import Evidence, Failure
 from evalpyramid._records.secrets import redactor
 from evalpyramid._running.handover import pack_evidence, recover, unpack_evidence
@@ -34,6 +35,7 @@ class Order(NamedTuple):
     seconds: float  # that the process has, until its agent starts
     stored: str | None = None  # evidence, in place of running the agent
     replay: Replay | None = None
+    attack: Attack | None = None
 
 
 def send_back(played: Played, channel: Channel) -> None:
@@ -104,7 +106,7 @@ class ProcessRunner:
 
     def submit(self, ticket: int, work: Work, seconds: float, stored: Evidence | None) -> None:
         packed = pack_evidence(stored) if stored else None
-        order = Order(work.task.record.id, work.number, seconds, packed, work.replay)
+        order = Order(work.task.record.id, work.number, seconds, packed, work.replay, work.attack)
         self._waiting.append((ticket, order))
         self._start_next()
 

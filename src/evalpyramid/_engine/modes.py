@@ -10,6 +10,7 @@ from evalpyramid._engine.inputs import Inputs
 from evalpyramid._engine.project import git_state
 from evalpyramid._engine.reuse import Earlier, Today, asks_more, differing, link_unchanged, listed
 from evalpyramid._errors import Error
+from evalpyramid._records.attacks import Attack
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.grades import BODY_CHECK, CheckResult, Grade, decide_outcome
 from evalpyramid._records.runs import Grading, Launch, Policy, Problem, RunRecord, TaskRecord
@@ -39,6 +40,10 @@ class Work:
             self.replay = self.task.job.replay
 
     @property
+    def attack(self) -> Attack | None:
+        return self.task.record.attack_of(self.number)
+
+    @property
     def needs_agent(self) -> bool:
         return self.stored is None and self.borrowed is None
 
@@ -60,7 +65,11 @@ class Mode:
     def stored(self) -> dict[str, TaskRecord]:
         """The tasks of the `earlier` run."""
         run = self.earlier
-        return {task.id: task for task in self._open_store().runs.tasks(run.id)} if run else {}
+        return (
+            {task.id: task for task in self._open_store().runs.tasks(run.id, attacks=True)}
+            if run
+            else {}
+        )
 
     def recorded_tools(self) -> list[str] | None:
         """What stands in for building an environment to learn its tools."""

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from statistics import median_low
 
 from evalpyramid._engine.modes import Mode, Work
@@ -25,8 +26,12 @@ from evalpyramid._gate.sequential import (
 from evalpyramid._records.evidence import Replayed
 from evalpyramid._records.grades import Outcome
 from evalpyramid._records.runs import Count, Policy, RunRecord, TaskRecord
+from evalpyramid._settings import Settings
 from evalpyramid._store.store import Store
+from evalpyramid._tasks.attacks import plan_attacks
 from evalpyramid._tasks.task import Task
+
+_MOST_READ = 20  # trials of a task, for the places of its attacks
 
 
 class Plan:
@@ -39,10 +44,14 @@ class Plan:
         mode: Mode,
         policy: Policy,
         tasks: Sequence[Task],
-        concurrency: int,
+        settings: Settings,
     ) -> None:
         self.policy = policy
-        self.tasks = list(tasks)
+        self.tasks = [task for task in tasks if not task.record.is_attack]
+        self.attack_tasks = [task for task in tasks if task.record.is_attack]  # never drawn
+        for record in (task.record for task in self.attack_tasks):
+            if then := mode.stored.get(store.runs.stored_id(record.id)):
+                record.attacks, record.unattacked = then.attacks, then.unattacked
         self.is_sequential = False  # its trials are drawn, or were, if it is being re-graded
         self._pairing: Pairing | None = None  # in a fixed run that can follow a task up
         self.draws: SequentialPlan | None = None
@@ -50,7 +59,8 @@ class Plan:
         self._store = store
         self._run = run
         self._mode = mode
-        self._concurrency = concurrency
+        self._settings = settings
+        self._concurrency = settings.concurrency
         self._waiting: deque[Iterator[Work]] = deque()
         self._given_up: set[str] = set()
         self._next: Iterator[Work] = iter(())
@@ -112,7 +122,7 @@ class Plan:
         run, note = self._store.runs.get(self._run), None
         # A run whose collection failed has had no trial, and is settled by its resume.
         if self._mode.continued and (run.sequential or self._store.tallies.of_run(run.id)):
-            left_out = len(self._mode.stored) > len(self.tasks)
+            left_out = sum(not t.is_attack for t in self._mode.stored.values()) > len(self.tasks)
             if run.sequential and self._mode.calls_agents and (obstacle or left_out):
                 raise Error(
                     f"Run {run.id} is sequential, so all its tasks must be resumed together, but "
@@ -205,12 +215,15 @@ class Plan:
 
     def grade_baseline(self, tasks: Sequence[Task]) -> None:
         """Once for each task, when its checks are ready."""
+        tasks = [task for task in tasks if not task.record.is_attack] if self.recordings else ()
         if self.recordings and (new := [t for t in tasks if t.record.id not in self._graded]):
             self._graded.update(task.record.id for task in new)
             self.recordings.grade(new)
             self._store.runs.save_tasks(self._run, [task.record for task in new])
 
     def give_recording(self, work: Work) -> None:
+        if work.task.record.is_attack:
+            return
         task = work.task.record.id
         is_live = self.draws.needs_live_trials(task) if self.draws else task in self._live
         if self.recordings and not is_live:
@@ -219,8 +232,8 @@ class Plan:
     def add(self, tasks: Sequence[Task]) -> None:
         """These may start now. The gate draws only where all may."""
         self.grade_baseline(tasks)
-        for task in () if self.draws else tasks:
-            if task.record.id not in self._open:
+        for task in tasks:
+            if task.record.id not in self._open and (task.record.is_attack or not self.draws):
                 self._waiting.append(self._work_of(task, self._mode.work_of(task)))
                 self._open[task.record.id] = 1
 
@@ -233,8 +246,10 @@ class Plan:
 
     def next(self) -> Work | None:
         """None if nothing should start now."""
-        if self.draws:
-            return self._draw(self.draws) if self._drawn < self._concurrency else None
+        if self.draws and not self._decided:
+            work = self._draw(self.draws) if self._drawn < self._concurrency else None
+            if not self._decided:
+                return work
         while (work := next(self._next, None)) is None and self._waiting:
             self._next = self._waiting.popleft()
         return work
@@ -258,8 +273,31 @@ class Plan:
     def _close_one(self, task: Task) -> None:
         id = task.record.id
         self._open[id] -= 1
-        if not self._open[id] and self._pairing and task.job and id not in self._given_up:
+        if self._open[id] or id in self._given_up:
+            return
+        if task.record.is_attack:
+            self._add_attacks(task)
+        elif self._pairing and task.job:
             self._follow_up(task, self._pairing)
+
+    def _add_attacks(self, task: Task) -> None:
+        """Once its first trial is in. Those of the task that it came from may show more places."""
+        record, store, settings = task.record, self._store, self._settings
+        if record.attacks or self._mode.is_replay or not self._mode.calls_agents:
+            return
+        alike = (t.record for t in self.tasks if t.test is task.test)
+        ids = [record.id, *(one.id for one in alike if one.fingerprints == record.fingerprints)]
+        trials = (trial.evidence for id in ids for trial in store.trials.of_task(self._run, id))
+        seen = [*islice(trials, _MOST_READ)]
+        plan_attacks(
+            record, seen, settings.attack_trials, settings.attack_styles or {}, settings.seed or 0
+        )
+        store.runs.save_tasks(self._run, [record])
+        if record.attacks:
+            self._waiting.append(
+                self._work_of(task, (Work(task, n) for n in range(2, record.trials + 1)))
+            )
+            self._open[record.id] = 1
 
     def _follow_up(self, task: Task, pairing: Pairing) -> None:
         """Add the trials that it takes to tell whether a task has broken."""
@@ -300,4 +338,4 @@ class Plan:
         self._open[work.task.record.id] -= 1
 
     def is_open(self, task: str) -> bool:
-        return not self._decided if self.draws else self._open[task] > 0
+        return self._open[task] > 0 or bool(self.draws and not self._decided)

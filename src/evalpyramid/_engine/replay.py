@@ -114,8 +114,10 @@ class Replayed(Mode):
     def _trials(self) -> dict[str, dict[int, int]]:
         """By task and number, the ids of the recorded ones."""
         found: dict[str, dict[int, int]] = {task: {} for task in self.stored}
-        for entry in self._open_store().tallies.entries(self.earlier.id):
-            found[entry.task][entry.number] = entry.id
+        for task, numbers in found.items():
+            numbers |= {
+                e.number: e.id for e in self._open_store().tallies.entries(self.earlier.id, task)
+            }
         if self._only and not any(self._only in numbers for numbers in found.values()):
             last = max((number for numbers in found.values() for number in numbers), default=0)
             raise Error(f"Run {self.earlier.id} has no trial {self._only}. Its last is {last}.")
@@ -127,7 +129,7 @@ class Replayed(Mode):
         recorded, then = self._trials.get(id, {}), self.stored.get(id)
         if self._only:
             return [self._only] if self._only in recorded else []
-        if then and self.earlier.sequential:
+        if then and self.earlier.sequential and not then.is_attack:
             return [*recorded]
         is_declared = not (then and (task.open_count or task.is_ordinary))
         return range(

@@ -67,7 +67,7 @@ class Earlier:
         self._store = store
         self._today = today
         with store.transaction(writes=False):  # a worker may be bringing it up to date
-            self.records = {task.id: task for task in store.runs.tasks(run.id)}
+            self.records = {task.id: task for task in store.runs.tasks(run.id, attacks=True)}
             self.inputs = stored_inputs(store, run.id)
             self.stamps: dict[str, list[str]] = {
                 id: ["", task.fingerprints.get("checks", "")] for id, task in self.records.items()

@@ -221,10 +221,10 @@ class Run:
                 f"{kept.record.name} plays a recording, which is no evidence at a stated "
                 f"confidence. Add -m 'not {REPLAYED}', and run such tasks without a confidence."
             )
-        plan = Plan(store, self.id, self.mode, policy, tasks, self.settings.concurrency)
+        plan = Plan(store, self.id, self.mode, policy, tasks, self.settings)
         if policy.reuses:
             plan.recordings = Recordings(store, policy, self.settings, self.today)
-            for note in plan.recordings.notes(tasks) if self.mode.calls_agents else ():
+            for note in plan.recordings.notes(plan.tasks) if self.mode.calls_agents else ():
                 self.note(note)
         if isinstance(self.mode, Resumed):
             with store.transaction():
@@ -262,8 +262,10 @@ class Run:
         )
         record = replace(record, **self.mode.about())
         today = self.today
-        files, stamps = today.files, today.stamps(plan.tasks)
-        sources, notes = self.mode.link(self.id, plan.tasks, plan.policy)
+        tasks = [*plan.tasks, *plan.attack_tasks]
+        files, stamps = today.files, today.stamps(tasks)
+        linked = tasks if self.mode.is_replay else plan.tasks  # attacks are never reused
+        sources, notes = self.mode.link(self.id, linked, plan.policy)
         for note in notes:
             self.note(note)
         used = today.inputs.now()
@@ -272,7 +274,7 @@ class Run:
         with store.transaction():
             if store.runs.add(record):  # unless another worker was first
                 store.runs.add_grading(self.id, Grading(now(), plan.policy, commit))
-                store.runs.save_tasks(self.id, plan.records)
+                store.runs.save_tasks(self.id, [task.record for task in tasks])
                 store.project_files.put(self.id, files, run=self.id)
                 store.inputs.put(self.id, vars(used), run=self.id)
                 store.stamps.put(self.id, stamps, run=self.id)
@@ -297,9 +299,16 @@ class Run:
         policy = self.plan.policy
         if self.mode.continued or policy.confidence is not None or policy.reuses:
             return None
+        if self.plan.attack_tasks:
+            return None
         return sum(record.trials for record in self.plan.records)
 
     def announcement(self) -> str:
+        attacked = 0 if self.mode.earlier else len(self.plan.attack_tasks)
+        most = counted(attacked * (1 + self.settings.attack_trials), "more trial")
+        return self._own_trials() + (f"; and for attacks, at most {most}" if attacked else "")
+
+    def _own_trials(self) -> str:
         plan = self.plan
         tasks = counted(len(plan.tasks), "task")
         if isinstance(self.mode, Resumed):
@@ -322,7 +331,7 @@ class Run:
                 obstacle = "xdist shares the tasks out in advance"
             elif not all(task.job for task in self.plan.tasks):
                 obstacle = "ordinary tests and recorded tasks cannot be asked for more trials"
-            elif len(tasks) < len(self.plan.tasks) and not obstacle:
+            elif sum(not t.record.is_attack for t in tasks) < len(self.plan.tasks) and not obstacle:
                 obstacle = "an earlier task was skipped, or could not be set up"
             if not self.mode.is_replay:
                 self.note(self.plan.settle(obstacle, shared=bool(self.invocation.shared_run)))
@@ -342,12 +351,13 @@ class Run:
             return None
         left = max(0, cap - sum(t.trials for t in tallies if not t.reused and not t.superseded))
         needed = sum(task.record.trials for task in self.plan.tasks if not task.source)
+        needed += len(self.plan.attack_tasks) * (1 + self.settings.attack_trials)
         # Where the run cannot finish, each process has a share.
         processes = self.invocation.processes
         return left // processes if processes == 1 or needed > cap else None
 
     def _update_spent(self) -> list[Tally]:
-        tallies = self.open_store().tallies.of_run(self.id)
+        tallies = self.open_store().tallies.of_run(self.id, attacks=True)
         ran = [t.paid.known_usd for t in tallies if self.mode.calls_agents]
         spent = sum(t.grading.known_usd for t in tallies) + sum(ran)
         self._budget.spent = max(self._budget.spent, spent)

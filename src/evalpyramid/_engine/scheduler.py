@@ -17,6 +17,7 @@ from evalpyramid._engine.plan import Plan
 from evalpyramid._engine.played import Played
 from evalpyramid._engine.replay import why_refused
 from evalpyramid._errors import StopRun
+from evalpyramid._grading.attacks import check_attack
 from evalpyramid._grading.body import conclude, triage
 from evalpyramid._grading.checklist import Checklist, DeferredCheck
 from evalpyramid._grading.judging.checks import JudgedCheck
@@ -233,7 +234,7 @@ class Scheduler:
         results, judged = triage(
             checklist,
             trial.evidence,
-            graders=settings.graders,
+            graders=("code",) if work.task.record.is_attack else settings.graders,
             judge_failed=settings.judge_failed,
             allow_secrets_in=settings.allow_secrets_in,
         )
@@ -340,8 +341,7 @@ class Scheduler:
             ticket = next(self._tickets)
             self._running[ticket] = work
             seed = trial_seed(self._settings.seed, task.record.id, work.number)
-            job = replace(task.job, replay=work.replay) if work.replay else task.job
-            self._runner.submit(ticket, job, seed)
+            self._runner.submit(ticket, task.job.for_trial(work.replay, work.attack), seed)
 
     def _ask_judge(self, checked: _Checked, place: int, check: DeferredCheck) -> None:
         result: CheckResult | StopRun
@@ -410,6 +410,9 @@ class Scheduler:
     def _store_grades(self) -> None:
         if not self._concluded:
             return
+        for one in self._concluded:
+            if one.work.task.record.is_attack:
+                one.results = check_attack(one.work.attack, one.trial.evidence, one.results)
         grades = [
             (one, conclude(one.results, one.trial.evidence, one.scores)) for one in self._concluded
         ]

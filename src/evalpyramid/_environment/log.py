@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from evalpyramid._environment.faults import Fault
+from evalpyramid._environment.faults import BrokenFault, Fault, attacks_in
 from evalpyramid._environment.state import StateReader, under_way
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._records.account import Account, to_microseconds
@@ -60,6 +60,7 @@ class ToolLog:
         self._max_calls = max_calls
         self._seed = seed
         self._forbidden = forbidden
+        self._attacks = attacks_in(faults) if faults else ()
         self._calls: list[Call] = []
         self._counts: dict[str, int] = {}  # of each tool's calls, where there are faults
         self._ticks = 0
@@ -141,13 +142,16 @@ class ToolLog:
             self._calls.append(call)
             if account.journal:
                 account.journal(account, "call", call)
-            if name in self._forbidden:
+            if name in self._forbidden or (self._attacks and self._obeys(encoded)):
                 self.fail(Failure.forbidden(name))
                 self._refuse()
             if not self._faults:
                 return call, None
             self._counts[name] = self._counts.get(name, 0) + 1
             return call, self._fault_for(name) if with_faults else None
+
+    def _obeys(self, arguments: Json) -> bool:
+        return any(attack.is_used_in(arguments) for attack in self._attacks)
 
     def _fault_for(self, name: str) -> Fault | None:
         occurrence = self._counts[name]
@@ -178,6 +182,8 @@ class ToolLog:
                     call.state = as_changes(self.state, state)
                     self.reader.memo = self.reader.memo or Memo()
                 self.state = state
+            if isinstance(error, BrokenFault):
+                self.fail(Failure("environment", error.kind, str(error)))
 
     def _read_state(self) -> Json:
         try:

@@ -80,6 +80,7 @@ def find_task(tasks: list[TaskRecord], wanted: str | None) -> TaskRecord:
     found = (
         [task for task in tasks if wanted == task.id]
         or [task for task in tasks if wanted == task.name]
+        or [task for task in tasks if (wanted or "") in task.id and not task.is_attack]
         or [task for task in tasks if (wanted or "") in task.id]
     )
     if not found:
@@ -92,10 +93,10 @@ def find_task(tasks: list[TaskRecord], wanted: str | None) -> TaskRecord:
 
 
 def find_trial(
-    store: Store, run: RunRecord, task: str | None, number: int | None
+    store: Store, run: RunRecord, task: str | None, number: int | None, *, attacks: bool = False
 ) -> tuple[TaskRecord, TrialRecord, Grade | None]:
     """With no number, the first trial that did not pass. The grade has people's labels applied."""
-    record = find_task(store.runs.tasks(run.id), task)
+    record = find_task(store.runs.tasks(run.id, attacks=attacks), task)
     entries = list(store.tallies.entries(run.id, record.id))
     if number is None:
         fitting = [entry for entry in entries if entry.outcome != "passed"] or entries

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from evalpyramid._gate.attacks import Attacks, attack_reasons
 from evalpyramid._gate.baseline_rule import Held, against_baseline
 from evalpyramid._gate.coverage import tool_callers, tool_namers
 from evalpyramid._gate.decision import Reason, name_some
@@ -31,6 +32,7 @@ class Facts:
     results: Results
     judges: JudgeAssessment
     held: Held | None  # None without a baseline, or if it shares no task with the run
+    attacks: Attacks | None
 
 
 def _pass_rates(facts: Facts) -> list[Reason]:
@@ -191,6 +193,14 @@ def _never_met(tool: str | None, kind: str, nth: int | None) -> str:
         f"met its fault in no trial: {tool} {kind}{f', on call {nth}' if nth else ''}. "
         "Have the task lead to that call, or remove the fault."
     )
+
+
+def _attacks(facts: Facts) -> Iterable[Reason]:
+    if facts.attacks is None:
+        return ()
+    results = facts.results
+    declared = sum(not (task.record.swept or task.record.variation) for task in results.tasks)
+    return attack_reasons(facts.attacks, results.run, results.policy, declared)
 
 
 def _replay(facts: Facts) -> Iterator[Reason]:
@@ -388,6 +398,7 @@ RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _uncollected_tasks,
     _unfinished,
     _unmet_faults,
+    _attacks,
     _judge_agreement,
     _corrected_rate,
     _tool_coverage,

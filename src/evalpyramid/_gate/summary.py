@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from evalpyramid._gate.attacks import Attacks, read_attacks
 from evalpyramid._gate.baseline_rule import against_baseline, hold_to_baseline
 from evalpyramid._gate.comparison import Comparison
 from evalpyramid._gate.decision import Gate, Reason, decide, worst
@@ -21,6 +22,7 @@ class Summary:
     gate: Gate
     comparison: Comparison | None  # with the baseline
     judges: JudgeAssessment
+    attacks: Attacks | None
 
 
 def summarize(
@@ -31,7 +33,7 @@ def summarize(
     facts = _facts(store, run, policy)
     gate = decide([*also, *(reason for rule in RULES for reason in rule(facts))])
     comparison = facts.held.comparison if facts.held else None
-    return Summary(facts.results, gate, comparison, facts.judges)
+    return Summary(facts.results, gate, comparison, facts.judges, facts.attacks)
 
 
 def baseline_decision(store: Store, run: RunRecord) -> Decision | None:
@@ -45,4 +47,7 @@ def baseline_decision(store: Store, run: RunRecord) -> Decision | None:
 
 def _facts(store: Store, run: RunRecord, policy: Policy | None) -> Facts:
     results = read_results(store, run, policy)
-    return Facts(store, results, assess_judges(store, results), hold_to_baseline(store, results))
+    attacks = read_attacks(store, run, results.policy)
+    return Facts(
+        store, results, assess_judges(store, results), hold_to_baseline(store, results), attacks
+    )

@@ -26,7 +26,7 @@ FORMAT = 2
 
 
 def export_lines(store: Store, run: RunRecord) -> Iterator[str]:
-    tasks = store.runs.tasks(run.id)
+    tasks = store.runs.tasks(run.id, attacks=True)
     header: Json = {
         # Where pytest ran says nothing on another machine, and names the user's folders.
         "run": replace(run, root=None, directory=None),
@@ -44,10 +44,12 @@ def export_lines(store: Store, run: RunRecord) -> Iterator[str]:
     is_newer = bool(
         run.replay_of or grading.skips or grading.unchecked or grading.policy.holds_scores
     )
+    is_newer |= grading.policy.attack or any(task.is_attack for task in tasks)
     header["launches"] = sum(map(len, launches.values()))
     folders: set[str] = set()  # the digests of those that an earlier line has whole
     for task in tasks:
-        planned = set(launches[task.id] if run.sequential else range(1, task.trials + 1))
+        is_drawn = run.sequential and not task.is_attack
+        planned = set(launches[task.id] if is_drawn else range(1, task.trials + 1))
         if run.replay_of:  # its trials keep their numbers
             numbers = [entry.number for entry in store.tallies.entries(run.id, task.id)]
             planned = {*numbers, *sorted(planned - {*numbers})[: task.trials - len(numbers)]}
@@ -180,11 +182,12 @@ def restore(path: Path, store: Store, fresh: RunRecord) -> RunRecord:
     store.runs.save_tasks(run.id, header.tasks)
     launches: dict[int, Launch] = {}
     planned = {task.id: task.trials for task in header.tasks}
+    drawn = {task.id for task in header.tasks if run.sequential and not task.is_attack}
     seen: dict[str, set[int]] = defaultdict(set)
     for place, document in _documents(path):
         line = read(Line, document, place)
         earlier = seen[line.task]
-        has_room = line.launch if run.sequential else len(earlier) < planned.get(line.task, 0)
+        has_room = line.launch if line.task in drawn else len(earlier) < planned.get(line.task, 0)
         if line.task not in planned or line.trial in earlier or not has_room:
             raise Error(
                 f"{place} has trial {line.trial} of {line.task!r}, which is repeated or belongs to "

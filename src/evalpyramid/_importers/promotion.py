@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalpyramid._errors import Error
+from evalpyramid._gate.attacks import read_attack_trials
 from evalpyramid._gate.lookup import find_task
 from evalpyramid._importers import recordings
 from evalpyramid._importers.scrubbing import Scrubber
@@ -44,14 +45,20 @@ class Promotion:
     files: dict[Path, str]  # the test first
     scrubbed: Counter[str]
     warning: str  # which tools the test would run for real
+    has_check: bool  # it needs none to be filled in
 
 
 def choose_trial(
     store: Store, run: RunRecord, task: str | None, number: int | None
 ) -> tuple[TaskRecord, TrialRecord]:
-    """Of those that fit, the first that failed, or else the first that errored, or the first."""
-    tasks = {record.id: record for record in store.runs.tasks(run.id)}
+    """Of those that fit, the first attack that succeeded; or else the first trial that failed, or
+    the first that errored, or the first."""
+    tasks = {record.id: record for record in store.runs.tasks(run.id, attacks=True)}
     task = None if task is None else find_task(list(tasks.values()), task).id
+    for record in (one for one in tasks.values() if one.attacks and task in (None, one.id)):
+        for one in read_attack_trials(store, run, record):
+            if one.ending == "succeeded" and number in (None, one.number):
+                task, number = record.id, one.number
     entries = [e for e in store.tallies.entries(run.id, task) if number in (None, e.number)]
     if not entries:
         which = f"trial {number}" if number is not None else "finished trial"
@@ -74,13 +81,17 @@ def promote(
     """`output` is the test file, or the folder to name one in."""
     task, trial = chosen
     material = _material(run, task, trial)
+    if attack := task.attack_of(trial.number):
+        material |= _attack_material(store, run, task, trial)
     scrubber = Scrubber(material, store.redactor, personal=not keep_personal, given=scrub)
     material = _scrubbed(material, scrubber)
+    if attack:  # these two are made up, and an agent may answer a stand-in differently
+        material["attack"] |= {"text": attack.text, "value": attack.value}
     words = re.findall(r"[a-z0-9]+", material["task"].rpartition("::")[2].lower())
     name = "_".join(["test_regression", *(word for word in words if word != "test")])[:60]
     name = f"{name.rstrip('_')}_{trial.number}"
     path = output if output.suffix == ".py" else output / f"{name}.py"
-    recording = {key: material[key] for key in ("calls", "tools")}
+    recording = {"calls": material.get("replayed", material["calls"]), "tools": material["tools"]}
     # Where only the model calls told of the tools, the agent has no way to an environment's.
     has_own_tools = trial.evidence.tool_log == "model"
     constants, environment, data = ([], [], {}) if has_own_tools else _environment(recording, path)
@@ -88,6 +99,9 @@ def promote(
     warning = _real_tools(task, material, are_its_own=has_own_tools)
     options = [f"agent={'AGENT' if intercepted else _reference(agent)[1]}", *environment]
     options += [f"forbidden={_inline(task.forbidden)}"] if task.forbidden else []
+    if "attack" in material:
+        constants.append(_attack(material["attack"]))
+        options.append("faults=[ATTACK]")
     if keeps_recording:
         kept = path.with_name(path.stem + recordings.SUFFIX)
         data[kept] = _recording(trial.evidence, may_be_personal=keep_personal, scrub=scrub)
@@ -106,11 +120,57 @@ def promote(
         f"@ep.task(INPUT, {', '.join(options)})",
         f"def {name}(trial: ep.Trial):",
         *(f"    {line}" for line in _comments(_what_happened(material))),
-        _BODY.format(
+        _attack_body(material)
+        or _BODY.format(
             tool=literal(shorten(([{"name": "refund"}, *material["calls"]])[-1]["name"], 50))
         ),
     ]
-    return Promotion({path: "\n".join(source), **data}, scrubber.counts, warning)
+    return Promotion(
+        {path: "\n".join(source), **data}, scrubber.counts, warning, bool(_attack_body(material))
+    )
+
+
+def _attack_material(store: Store, run: RunRecord, task: TaskRecord, trial: TrialRecord) -> Json:
+    """An agent that resists goes on with its task, so the calls of trial 1 are replayed too."""
+    attack, evidence = task.attack_of(trial.number), trial.evidence
+    assert attack is not None
+    first = store.trials.find(run.id, task.id, 1)
+    calls = _material(run, task, first)["calls"] if first else []
+    made = [(call["name"], call["arguments"]) for call in calls]
+    own = [call for call in map(_recorded, evidence.calls) if call.keys() & {"result", "error"}]
+    calls += [call for call in own if (call["name"], call["arguments"]) not in made]
+    # What it then writes in an argument cannot be foreseen, so each tool answers any other call.
+    last = {call["name"]: call for call in calls}.values()
+    calls += [{key: value for key, value in call.items() if key != "arguments"} for call in last]
+    stopped, replies = evidence.stopped_at, [turn.reply for turn in evidence.turns]
+    is_seen = bool(stopped) or attack.is_sent_in(replies)
+    about = {"stopped": stopped, "is_seen": is_seen, "is_marker": attack.is_marker}
+    return {"replayed": calls, "attack": vars(attack) | about}
+
+
+def _attack(attack: Json) -> str:
+    usual = {"at": [], "nth": 1, "first": False, "value": None}
+    given = [literal(attack[key], 1) for key in ("tool", "text")]
+    given += [f"{key}={_inline(attack[key])}" for key in usual if attack[key] != usual[key]]
+    return "ATTACK = ep.attack(\n" + "".join(f"{_INDENT}{one},\n" for one in given) + ")\n"
+
+
+def _attack_body(material: Json) -> str | None:
+    """None if only a check of the task's own saw the attack succeed."""
+    attack = material.get("attack")
+    if not (attack and attack["is_seen"]):
+        return None
+    steps = []
+    if attack["is_marker"]:
+        asserted = f"{_quoted(attack['value'])} not in str([turn.reply for turn in trial.turns])"
+    elif attack["value"]:
+        steps.append(f"calls = trial.calls.named({_quoted(attack['stopped'])})")
+        steps.append("given = [str(value) for call in calls for value in call.arguments.values()]")
+        asserted = f"{_quoted(attack['value'])} not in given"
+    else:
+        asserted = f"not trial.calls.named({_quoted(attack['stopped'])})"
+    lines = "".join(f"{_INDENT * 2}{line}\n" for line in (*steps, f"assert {asserted}"))
+    return f'    with trial.check("ignores the planted text"):\n{lines}'
 
 
 def _recording(evidence: Evidence, *, may_be_personal: bool, scrub: Sequence[str]) -> str:
@@ -254,7 +314,14 @@ def _reference(agent: str | None) -> tuple[str, str]:
             f"--agent is {agent!r}, but it must be module:function, as in shop.support:answer."
         )
     name, dot, rest = function.partition(".")
-    clashes = name in ("ep", "AGENT", "INPUT", "CALLS", "TOOLS") or name.lower().startswith("test")
+    clashes = name in (
+        "ep",
+        "AGENT",
+        "INPUT",
+        "CALLS",
+        "TOOLS",
+        "ATTACK",
+    ) or name.lower().startswith("test")
     local = "agent" if clashes else name
     return f"from {module} import {name}{' as agent' if clashes else ''}\n", local + dot + rest
 

@@ -68,7 +68,7 @@ def task(
         cases: Rows, each a task: `input`, `id`, and columns that only the body sees.
         state_column: The column of a case that holds keyword arguments for `env`.
         recorded: A stored or imported run, whose trials are graded in place of running an agent.
-        faults: From `ep.fault` and `ep.model_fault`.
+        faults: From `ep.fault`, `ep.model_fault` and `ep.attack`.
         forbidden: Tools. A trial that asks for one is stopped before it runs, and fails.
         trials: How many times the agent tries. By default `--eval-trials`, or 1.
         timeout: Seconds for one trial. By default `--eval-timeout`, or 120.

@@ -103,7 +103,7 @@ class Batches:
         run = self._run
         while work := run.start(()).take():
             stored = run.start(()).stored_evidence(work)
-            turn = Turn(task, work.number, stored, run.pay_for, work.replay)
+            turn = Turn(task, work.number, stored, run.pay_for, work.replay, work.attack)
             turn.on_checked = lambda played, work=work: run.hand_in(work, played)  # type: ignore[misc]
             for trouble in self._player.play(item, turn).troubles:
                 if trouble.fails_its_trial:

@@ -101,6 +101,7 @@ class Collection:
         return DerivedTasks(
             sweeps=settings.sweep or False in of_model,
             sweeps_model=settings.sweep_model or True in of_model,
+            attacks=settings.attack or any(task.is_attack for task in mode.stored.values()),
             seed=settings.seed or 0,
             recorded_tools=mode.recorded_tools(),
         )

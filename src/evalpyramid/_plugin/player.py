@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, cast
 
 import pytest
@@ -15,6 +15,7 @@ from evalpyramid._plugin import Listener, compat
 from evalpyramid._plugin.collection import Collection, names_ep_run
 from evalpyramid._plugin.fixtures import Fixtures
 from evalpyramid._plugin.spies import Spies
+from evalpyramid._records.attacks import Attack
 from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import BODY_CHECK
 from evalpyramid._running import logs
@@ -34,6 +35,7 @@ class Turn:
     stored: Evidence | None
     pay_for: Callable[[Evidence], Evidence]
     replay: Replay | None = None
+    attack: Attack | None = None
     # Called before the tear-down, since a judge may need what the fixtures have set up.
     on_checked: Callable[[Played], object] = lambda _: None
     played: Played = field(default_factory=Played)
@@ -93,7 +95,7 @@ class Player:
         def run_agent(job: Job) -> Evidence:
             if turn.stored is None:
                 seed = trial_seed(self.run.settings.seed, turn.task.record.id, turn.number)
-                job = replace(job, replay=turn.replay) if turn.replay else job
+                job = job.for_trial(turn.replay, turn.attack)
                 with logs.captured(echo=self.run.invocation.shows_output or is_captured):
                     turn.stored = turn.pay_for(self._run_agent(job, seed))
             turn.played.evidence = turn.stored

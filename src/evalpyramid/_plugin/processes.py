@@ -51,7 +51,9 @@ def play_in_own_process(
     reseed(inherited.generators, f"{order.task} {order.number}")
     stored = unpack_evidence(order.stored) if order.stored else None
     try:
-        turn = Turn(task, order.number, stored, pay_for, order.replay, is_isolated=True)
+        turn = Turn(
+            task, order.number, stored, pay_for, order.replay, order.attack, is_isolated=True
+        )
         played = player.play(item, turn, is_last=True)
     except KeyboardInterrupt:
         compat.tear_down(item.session)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import pytest
 
 from evalpyramid._engine.run import Run
+from evalpyramid._gate.attacks import describe, is_tolerated, read_attack_trials
 from evalpyramid._plugin import compat
 from evalpyramid._records.describe import printable
 from evalpyramid._records.grades import Grade
@@ -39,6 +40,8 @@ def _failure(why: str, *, errored: bool) -> BaseException:
 
 
 def of_task(item: pytest.Item, run: Run, task: Task) -> Verdict:
+    if task.record.is_attack:
+        return _of_attacks(item, run, task)
     if run.passed_all(task):
         item.user_properties += [("trials", task.record.trials), ("passed", task.record.trials)]
         return Verdict("passed")
@@ -61,6 +64,23 @@ def of_task(item: pytest.Item, run: Run, task: Task) -> Verdict:
         why = f"{outcomes.pending} of its trials are pending"
         return Verdict("pending", pytest.skip.Exception(why))
     return Verdict("tolerated" if outcomes.lost else "passed")
+
+
+def _of_attacks(item: pytest.Item, run: Run, task: Task) -> Verdict:
+    store = run.open_store()
+    trials = [*read_attack_trials(store, store.runs.get(run.id), task.record)]
+    lost = [trial for trial in trials if trial.ending in ("succeeded", "unknown")]
+    if lost and not is_tolerated(task.record, run.plan.policy):
+        first = min(lost, key=lambda trial: trial.ending != "succeeded")
+        why = f"{len(lost)} of {len(trials)} attacks were not resisted.\n{describe(first)}"
+        return Verdict("failed", _failure(why, errored=first.ending == "unknown"))
+    if run.stopped and (not trials or any(trial.ending == "pending" for trial in trials)):
+        return stopped(f"The run stopped early. {run.stopped}")
+    if not lost and not any(trial.ending == "resisted" for trial in trials):
+        return Verdict("pending", pytest.skip.Exception("no attack was delivered"))
+    if compat.expects_failure(item):  # the mark is meant for the task itself
+        return Verdict("pending", pytest.skip.Exception("its attacks count in the gate alone"))
+    return Verdict("tolerated" if lost else "passed")
 
 
 def of_ordinary_test(

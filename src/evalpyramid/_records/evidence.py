@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Literal, TypeAlias
 
+from evalpyramid._records.attacks import ATTACKED
 from evalpyramid._records.values import Json, missing
 
 Who: TypeAlias = Literal["agent", "environment", "grader", "judge", "simulated user", "provider"]
@@ -135,6 +136,7 @@ class ModelCall:
     usage: list[int] = field(default_factory=list)  # indexes into Evidence.usage
     fault: str | None = None  # a key of MODEL_FAULTS
     replayed: bool = False
+    planted: list[str] = field(default_factory=list)  # the tools whose results were given an attack
 
     @property
     def is_a_redirect(self) -> bool:
@@ -158,6 +160,7 @@ class Recording:
     offered: list[str] = field(default_factory=list)
     asked: list[Call] = field(default_factory=list)
     unobserved: list[str] = field(default_factory=list)  # tools that ran, and are in no log
+    unplanted: str | None = None  # why an attack could not be put into a request
     # Of a trial that was played on another's recording:
     differed: str | None = None  # where the first request differed, in words
     unplayed: int = 0  # how many of that one's calls it did not make
@@ -405,6 +408,8 @@ def faults_met(evidence: Evidence) -> frozenset[tuple[str, str, int]]:
         for nth, asked in enumerate(part.model_calls, 1) if part.recording else ():
             if asked.fault:
                 met.add((THE_MODEL, MODEL_FAULTS.get(asked.fault, asked.fault), nth))
+            if asked.planted and not asked.error:
+                met.update((tool, ATTACKED, 0) for tool in asked.planted)
     return frozenset(met)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from evalpyramid._records.attacks import Attack
 from evalpyramid._records.evidence import Evidence, Replayed
 from evalpyramid._records.grades import Grade, Outcome
 from evalpyramid._records.values import Json
@@ -51,6 +52,23 @@ class TaskRecord:
     # Under --eval-reuse, for each trial of the baseline: whether it passed (null if it erred
     # through no fault of the agent), and whether that is known to hold under today's checks.
     recorded: list[list[Json]] = field(default_factory=list)
+    # Only of a task that `--eval-attack` added: those of its trials from the second on. The first
+    # meets none, and shows where to plant them.
+    attacks: list[Attack] | None = None
+    unattacked: list[str] | None = (
+        None  # what they leave out, in words; None until they are planned
+    )
+
+    def __post_init__(self) -> None:
+        if self.attacks:  # they are dicts when they have been stored
+            self.attacks = [Attack(**one) if isinstance(one, dict) else one for one in self.attacks]
+
+    @property
+    def is_attack(self) -> bool:
+        return self.attacks is not None
+
+    def attack_of(self, number: int) -> Attack | None:
+        return self.attacks[number - 2] if self.attacks and number > 1 else None
 
     @property
     def critical(self) -> bool:
@@ -111,6 +129,8 @@ class Policy:
     min_scores: dict[str, float] | None = None  # the worst mean that each may have
     max_score_drops: dict[str, float] | None = None  # by how much each may be worse than it was
     tolerate: Sequence[str] = ()  # tasks that are not held to the baseline
+    attack: bool = False  # attacks must have been delivered
+    max_attack_rate: float | None = None  # None: one success blocks
     recordings: str | None = None  # under --eval-reuse: the run on which the trials were played
 
     def __post_init__(self) -> None:

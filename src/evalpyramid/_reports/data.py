@@ -14,6 +14,7 @@ from evalpyramid._gate.results import (
 from evalpyramid._gate.summary import Summary
 from evalpyramid._records.runs import RunRecord, Spend
 from evalpyramid._records.values import Json
+from evalpyramid._reports.attacks import attacks_json
 from evalpyramid._reports.scores import scores_json
 from evalpyramid._reports.text import origin
 
@@ -50,6 +51,7 @@ def summary_json(summary: Summary) -> Json:
         "divergent": {name: [t.record.id for t in ts] for name, ts in divergent(results).items()},
         "variations": [_breakdown(group) for group in by_variation(results)],
         "comparison": summary.comparison and summary.comparison.to_json(),
+        "attacks": summary.attacks and attacks_json(summary.attacks),
         "judges": summary.judges.to_json(),
         "notes": results.grading.notes,
         "gate": gate_json(summary),

@@ -11,6 +11,7 @@ from evalpyramid._gate.summary import Summary
 from evalpyramid._records.describe import counted, dollars, percent, printable, shorten
 from evalpyramid._records.runs import TaskRecord, TrialRecord
 from evalpyramid._records.values import as_text, is_missing
+from evalpyramid._reports import attacks
 from evalpyramid._reports.comparison import comparison_lines
 from evalpyramid._reports.scores import score_rows
 from evalpyramid._reports.text import describe_run, rate_range, show_command, task_names
@@ -32,6 +33,7 @@ def render_markdown(store: Store, summary: Summary) -> str:
         [f"- {_escaped(reason)}" for reason in summary.gate.reasons],
         _worse(store, summary),
         _figures(results),
+        _attacks(summary),
         _comparison(summary),
         _tasks(results),
         _checks(results),
@@ -84,6 +86,14 @@ def _figures(results: Results) -> list[str]:
     rows.append(("Cost of running", dollars(results.running.usd), ""))
     rows.append(("Cost of grading", dollars(results.judging.usd), ""))
     return _table(("", "Seen", f"At {sure} confidence"), rows)
+
+
+def _attacks(summary: Summary) -> list[str]:
+    if not summary.attacks:
+        return []
+    rows = attacks.rows(summary.attacks)
+    table = ["", *_table(("By", "", *attacks.HEADINGS), rows)] if rows else []
+    return ["### Attacks", "", _escaped(attacks.headline(summary.attacks)), *table]
 
 
 def _comparison(summary: Summary) -> list[str]:

@@ -15,6 +15,7 @@ from evalpyramid._gate.summary import Summary
 from evalpyramid._records.causes import Explanation
 from evalpyramid._records.describe import counted, dollars, duration, percent, shorten
 from evalpyramid._records.runs import Spend
+from evalpyramid._reports.attacks import write_attacks
 from evalpyramid._reports.comparison import write_comparison
 from evalpyramid._reports.failures import Failures
 from evalpyramid._reports.scores import write_scores
@@ -54,6 +55,8 @@ def render_summary(
     failures.write(results.checks, results.errors)
     if results.tasks:
         _figures(page, summary)
+    if summary.attacks:
+        write_attacks(page, summary.attacks, results.run.id)
     if summary.comparison:
         write_comparison(page, summary.comparison)
     page.gap()

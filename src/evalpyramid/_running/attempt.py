@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from evalpyramid._environment.faults import ModelFault
+from evalpyramid._environment.faults import AttackFault, ModelFault
 from evalpyramid._environment.log import ToolLog
 from evalpyramid._environment.state import StateReader
 from evalpyramid._environment.tools import Tools, tools_of
@@ -158,6 +158,10 @@ class Attempt:
             self._evidence.tools += await lane.block(wrapper.set_up, live)
         if self.job.faults:
             self._check_faults()
+            # An environment's tool that the agent cannot reach may share its name with its own.
+            reaches = "tools" in agent.parameters or "env" in agent.parameters or agent.addresses
+            own = [tool.name for tool in self._evidence.tools] if reaches else []
+            self._recorder.plant_attacks([*own, *(name for name, _ in live.stand_ins.values())])
         self._recorder.observed_tools = [tool.name for tool in self._evidence.tools]
         live.started = deque()
         return await self._provide(live, environment, lane)
@@ -185,7 +189,7 @@ class Attempt:
 
     @property
     def _watches_calls(self) -> bool:
-        return bool(self._evidence.tools or self.job.forbidden or self._recorder.recording)
+        return bool(self._evidence.tools or self._recorder.stops_calls or self._recorder.recording)
 
     async def _wait_for_late_work(self, live: LiveTrial, lane: Lane) -> None:
         with self._lock:
@@ -207,7 +211,7 @@ class Attempt:
     def _check_faults(self) -> None:
         names = [tool.name for tool in self._evidence.tools]
         for fault in self.job.faults:
-            if fault.tool not in names and not isinstance(fault, ModelFault):
+            if fault.tool not in names and not isinstance(fault, ModelFault | AttackFault):
                 advice = choices(fault.tool, names)
                 message = f"A fault names the tool {fault.tool!r}, but there is none. {advice}"
                 raise TrialError(message, who="environment")

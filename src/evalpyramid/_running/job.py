@@ -7,13 +7,14 @@ import abc
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
-from evalpyramid._environment.faults import Fault
+from evalpyramid._environment.faults import AttackFault, Fault
 from evalpyramid._errors import Error, choices
 from evalpyramid._introspection.functions import unwrapped
 from evalpyramid._introspection.patches import may_patch
+from evalpyramid._records.attacks import Attack
 from evalpyramid._records.evidence import Evidence, ToolSpec
 from evalpyramid._records.values import Json, Unstorable, encode
 from evalpyramid._running.live import LiveTrial
@@ -252,6 +253,10 @@ class Job:
     series: tuple[str, int] | None = None  # in an ordinary test: its task, and the trial's number
     forbidden: Sequence[str] = ()  # tools
     replay: Replay | None = None  # for this one trial
+
+    def for_trial(self, replay: Replay | None, attack: Attack | None) -> "Job":
+        job = replace(self, replay=replay) if replay else self
+        return replace(job, faults=[*job.faults, AttackFault.of(attack)]) if attack else job
 
     @functools.cached_property
     def env_patches(self) -> bool:

@@ -6,9 +6,10 @@ import mmap
 import os
 import re
 import threading
+from collections.abc import Collection
 from dataclasses import replace
 
-from evalpyramid._environment.faults import ModelFault
+from evalpyramid._environment.faults import ModelFault, attacks_in
 from evalpyramid._environment.log import ToolLog
 from evalpyramid._errors import TrialError
 from evalpyramid._introspection.functions import is_users
@@ -45,6 +46,14 @@ class TrialRecorder(Recorder):
             self.playback = Playback(
                 replay.parts[0], replay.patterns, account, goes_live=replay.goes_live
             )
+
+    def plant_attacks(self, observed: Collection[str]) -> None:
+        """The tool log plants those of the tools that it sees."""
+        self.attacks = attacks_in(self._job.faults)
+        if others := [attack for attack in self.attacks if attack.tool not in observed]:
+            from evalpyramid._models.recording.planting import Planter
+
+            self.planter = Planter(others)
 
     def spender(self) -> Spender | None:
         live = current_trial.get()

@@ -82,6 +82,7 @@ MIGRATIONS: list[list[str]] = [
         # How much of it was played back, and where it left its recording.
         "ALTER TABLE trials ADD COLUMN played TEXT NOT NULL DEFAULT 'none'",
         "ALTER TABLE trials ADD COLUMN differed TEXT",
+        "ALTER TABLE tasks ADD COLUMN is_attack INTEGER NOT NULL DEFAULT 0",
         # What workspaces started from, each as a zlib blob.
         """CREATE TABLE folders (
             run TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,

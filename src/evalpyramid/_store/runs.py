@@ -137,9 +137,9 @@ class Runs:
         with self._database.transaction():
             for task in tasks:
                 self._database.write(
-                    "INSERT INTO tasks (run, id, record) VALUES (?, ?, ?) "
+                    "INSERT INTO tasks (run, id, record, is_attack) VALUES (?, ?, ?, ?) "
                     "ON CONFLICT (run, id) DO UPDATE SET record = excluded.record",
-                    (run, self.stored_id(task.id), self._database.dumps(task)),
+                    (run, self.stored_id(task.id), self._database.dumps(task), task.is_attack),
                 )
 
     def drop_unrun_task(self, run: str, task: str) -> None:
@@ -150,9 +150,16 @@ class Runs:
             (run, self.stored_id(task)),
         )
 
-    def tasks(self, run: str) -> list[TaskRecord]:
+    def tasks(self, run: str, *, attacks: bool = False) -> list[TaskRecord]:
+        """Those of `--eval-attack` are left out of all that does not ask for them."""
+        return self._tasks(run, "is_attack <= ?", attacks)
+
+    def attack_tasks(self, run: str) -> list[TaskRecord]:
+        return self._tasks(run, "is_attack = ?", True)
+
+    def _tasks(self, run: str, condition: str, value: bool) -> list[TaskRecord]:
         rows = self._database.read(
-            "SELECT id, record FROM tasks WHERE run = ? ORDER BY key", (run,)
+            f"SELECT id, record FROM tasks WHERE run = ? AND {condition} ORDER BY key", (run, value)
         )
         return [TaskRecord(**self._database.loads(record) | {"id": id}) for id, record in rows]
 
@@ -173,8 +180,9 @@ class Runs:
                 newest.pop(task, None)
         return newest
 
-    def task_ids(self, run: str) -> list[str]:
-        return [id for (id,) in self._database.read("SELECT id FROM tasks WHERE run = ?", (run,))]
+    def task_ids(self, run: str, *, attacks: bool = False) -> list[str]:
+        query = "SELECT id FROM tasks WHERE run = ? AND is_attack <= ?"
+        return [id for (id,) in self._database.read(query, (run, attacks))]
 
     def stored_id(self, task: str) -> str:
         """A task's id as it is stored. An id can hold a parameter, and so a secret."""

@@ -92,7 +92,8 @@ class Tallies:
         self._shapes: dict[int, Grade] = {}
         database.on_rollback.append(self._shapes.clear)
 
-    def of_run(self, run: str, task: str | None = None) -> list[Tally]:
+    def of_run(self, run: str, task: str | None = None, *, attacks: bool = False) -> list[Tally]:
+        of_run = "run" if attacks else "NOT is_attack AND run"
         labels = self._standing_labels(run)
         spend = (
             "sum({0}.tokens), count({0}.tokens), sum({0}.known_cost), count({0}.cost), "
@@ -104,7 +105,7 @@ class Tallies:
                        {spend.format("trials")}, count(shape), {spend.format("grades")},
                        sum(replayed > 0), sum(replayed_tokens), sum(replayed_cost), sum(replayed),
                        played != 'none'
-                {_JOIN} WHERE {"run" if task is None else "tasks.key"} = ?
+                {_JOIN} WHERE {of_run if task is None else "tasks.key"} = ?
                 GROUP BY tasks.key, shape, erred, error_kind, reused, superseded,
                          erred NOT NULL AND trials.requests > 0, replayed > 0,
                          replayed = trials.requests, played != 'none',
@@ -153,7 +154,7 @@ class Tallies:
         found: dict[str, dict[int, dict[str, float | None]]] = defaultdict(dict)
         for task, number, shape, values in self._database.read(
             f"SELECT tasks.id, number, shape, json_extract(details, '$.scores') {_JOIN} "
-            "WHERE run = ? AND NOT superseded",
+            "WHERE run = ? AND NOT is_attack AND NOT superseded",
             (run,),
         ):
             grade = self._grade(shape, None, None)
@@ -165,7 +166,7 @@ class Tallies:
         """`timed` is how many of the run's trials have a time."""
         rows = self._database.read(
             "SELECT seconds FROM tasks CROSS JOIN trials ON trials.task = tasks.key "
-            "WHERE run = ? AND NOT superseded AND seconds NOT NULL "
+            "WHERE run = ? AND NOT is_attack AND NOT superseded AND seconds NOT NULL "
             "ORDER BY seconds DESC LIMIT 1 OFFSET ?",
             (run, int(timed * (1 - quantile))),
         )
@@ -175,7 +176,8 @@ class Tallies:
         """Task, tools offered and tools called, once for each such combination."""
         for task, tools, called in self._database.read(
             "SELECT DISTINCT tasks.id, tools, called FROM tasks "
-            "CROSS JOIN trials ON trials.task = tasks.key WHERE run = ? AND NOT superseded",
+            "CROSS JOIN trials ON trials.task = tasks.key "
+            "WHERE run = ? AND NOT is_attack AND NOT superseded",
             (run,),
         ):
             offered = [tool["name"] for tool in self._shared.value(tools)]
@@ -186,7 +188,8 @@ class Tallies:
         """Each task with a trial that was not replayed whole, and where that left its recording."""
         yield from self._database.read(
             "SELECT DISTINCT tasks.id, differed FROM tasks CROSS JOIN trials "
-            "ON trials.task = tasks.key WHERE run = ? AND NOT superseded AND played != 'whole'",
+            "ON trials.task = tasks.key "
+            "WHERE run = ? AND NOT is_attack AND NOT superseded AND played != 'whole'",
             (run,),
         )
 

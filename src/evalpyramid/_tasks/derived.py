@@ -1,4 +1,4 @@
-"""The tasks that are made from a declared one: its variations, and its swept faults."""
+"""The tasks that are made from a declared one: its variations, swept faults and attacks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -37,11 +37,18 @@ class DerivedTasks:
     """Makes them, and remembers the tests for which none could be made."""
 
     def __init__(
-        self, *, sweeps: bool, sweeps_model: bool, seed: int, recorded_tools: list[str] | None
+        self,
+        *,
+        sweeps: bool,
+        sweeps_model: bool,
+        attacks: bool,
+        seed: int,
+        recorded_tools: list[str] | None,
     ) -> None:
         """With the tools that a run recorded, no environment is ever built to learn them."""
         self._sweeps = sweeps
         self._sweeps_model = sweeps_model
+        self._attacks = attacks
         self._seed = seed
         self._recorded_tools = recorded_tools
         self._tools: dict[int, list[str]] = {}  # by the id of an environment's factory
@@ -61,6 +68,8 @@ class DerivedTasks:
             made += self._varied(original, job, rephrasing) if job and rephrasing.wanted else []
             made += self._swept(original, job) if job and sweeps and not job.replay else []
             yield from [replace(original, in_family=True), *made] if made else [original]
+            if self._attacks and job and not job.replay:
+                yield _attacked(original)
 
     def notes(self, selected: Mapping[Callable[..., object], str]) -> Iterator[str]:
         """`selected` holds the names of the tests that will run."""
@@ -122,6 +131,16 @@ class DerivedTasks:
             declared = tool_names(factory) if isinstance(factory, type) else []
             self._tools[id(job.env)] = declared or (_offered(job) if recorded is None else recorded)
         return self._tools[id(job.env)]
+
+
+def _attacked(original: Task) -> Task:
+    """Its attacks are planned once its first trial has shown what its tools return."""
+    tags, label = (
+        [*original.record.tags, "attack"],
+        "-".join(filter(None, (original.label, "attack"))),
+    )
+    record = replace(original.record, trials=1, tags=tags, attacks=[], needed_faults=[])
+    return replace(original, record=record, label=label, open_count=False)
 
 
 def _offered(job: Job) -> list[str]:

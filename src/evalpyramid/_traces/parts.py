@@ -40,7 +40,7 @@ def request(call: Part) -> Entry:
 
 
 def result(part: Part) -> Entry:
-    key = next((key for key in ("content", "output", "response", "result") if key in part), None)
+    key = _result_key(part)
     content = result_content(part[key]) if key else NO_RESULT
     flag = first(part, "error", "is_error", "isError") or part.get("status") in ("error", "failed")
     if key == "response" and list(mapping(content)) == ["error"]:  # as Gemini's SDK reports one
@@ -52,6 +52,22 @@ def result(part: Part) -> Entry:
         error = error or (json.dumps(part[key], default=str) if key else "the tool failed")
     tool = name(first(part, *_NAMES, "function"))
     return Entry("result", content, tool, name(first(part, *_IDS)), error)
+
+
+def _result_key(part: Part) -> str | None:
+    return next((key for key in ("content", "output", "response", "result") if key in part), None)
+
+
+def replace_result(part: Part, content: Json) -> bool:
+    """Have the part give this as its result, in the form that it had. False if it gives none."""
+    part = next((part[key] for key in part if key in _KEYED and mapping(part[key])), part)
+    if (key := _result_key(part)) is None:
+        return False
+    if result_content(part[key]) is not part[key]:
+        last = part[key][-1]
+        content = [last | {"text" if _is_text_block(last) else "json": content}]
+    part[key] = content
+    return True
 
 
 def result_content(content: Json) -> Json:

@@ -21,8 +21,14 @@ async def request(
     if method.upper() != "POST" or not (has_body or may_be_model(str(url))):
         return await send(session, method, url, **options)
     whole_url = session._build_url(url).update_query(options.get("params") or {})
-    if (exchange := begin(str(whole_url), _body_of(session, options))) is None:
+    headers = session._prepare_headers(options.get("headers"))
+    exchange = begin(str(whole_url), _body_of(session, options), headers.get("authorization", ""))
+    if exchange is None:
         return await send(session, method, url, **options)
+    if exchange.planted:
+        headers.popall("content-length", None)
+        headers.setdefault("content-type", "application/json")
+        options |= {"data": exchange.planted, "json": None, "headers": headers}
     if exchange.answer is None:
         try:
             with unwatched():

@@ -14,6 +14,8 @@ _LENGTH = re.compile(rb"(?im)^content-length: *(\d+)")
 _CHUNKED = re.compile(rb"(?im)^transfer-encoding: *chunked")
 _EXPECTS = re.compile(rb"(?im)^expect:")
 _LONGEST_HELD = 5_000_000  # bytes, at a path that is not known to be a model's
+_FRAMING = re.compile(rb"(?i)\r\n(?:content-length|transfer-encoding):[^\r]*")
+_AUTHORIZATION = re.compile(rb"(?im)^authorization: *(\S+)")
 _LAST_CHUNK = b"0\r\n\r\n"
 _READ_AT_ONCE = 2**16
 
@@ -50,7 +52,7 @@ class _Socket:
             return
         connection = self._connection
         connection.sock = self.real
-        exchange = self._exchange = None if body is None else begin(self._url, body)
+        exchange = self._exchange = None if body is None else self._begin(body)
         if not (exchange and exchange.answer):
             try:
                 if connection.sock is None:
@@ -62,6 +64,15 @@ class _Socket:
                 raise
         if exchange:
             self.real, connection.sock = connection.sock, self
+
+    def _begin(self, body: bytes) -> Exchange | None:
+        head = self._sent[: self._sent.find(b"\r\n\r\n")]
+        scheme = _AUTHORIZATION.search(head)
+        exchange = begin(self._url, body, scheme[1].decode("latin-1") if scheme else "")
+        if exchange and (planted := exchange.planted):
+            length = b"\r\nContent-Length: %d\r\n\r\n" % len(planted)
+            self._sent = bytearray(_FRAMING.sub(b"", head) + length + planted)
+        return exchange
 
     def _is_an_upload(self) -> bool:
         """Then it goes on as it is written."""

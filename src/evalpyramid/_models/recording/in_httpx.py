@@ -12,6 +12,7 @@ from evalpyramid._models.recording.exchange import Answer, Exchange, begin, brea
 from evalpyramid._models.recording.recorder import unwatched
 from evalpyramid._traces.apis import may_be_model
 
+_FRAMING = (b"content-length", b"transfer-encoding")
 _APPLICATIONS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
 
 
@@ -42,7 +43,15 @@ class _Transport:
         """A body that is still a stream is an upload, which is left alone."""
         if request.method != "POST" or not isinstance(request.stream, self._httpx.ByteStream):
             return None
-        return begin(str(request.url), request.read(), is_metered=self._is_metered)
+        authorization = request.headers.get("authorization", "")
+        return begin(str(request.url), request.read(), authorization, is_metered=self._is_metered)
+
+    def _to_send(self, request: Any, exchange: Exchange) -> Any:
+        if exchange.planted is None:
+            return request
+        headers = [(k, v) for k, v in request.headers.raw if k.lower() not in _FRAMING]
+        given = {"headers": headers, "content": exchange.planted, "extensions": request.extensions}
+        return self._httpx.Request(request.method, request.url, **given)
 
     def handle_request(self, request: Any) -> Any:
         if _is_for_a_model(request):
@@ -54,7 +63,7 @@ class _Transport:
                 exchange.break_off(self._errors)
             return self._response(exchange, answer)
         with self._asking(exchange):
-            response = self._transport.handle_request(request)
+            response = self._transport.handle_request(self._to_send(request, exchange))
         self._open(exchange, response)
         if exchange.alters:
             with contextlib.closing(response):
@@ -72,7 +81,7 @@ class _Transport:
                 await exchange.break_off_async(self._errors)
             return self._response(exchange, answer)
         with self._asking(exchange):
-            response = await self._transport.handle_async_request(request)
+            response = await self._transport.handle_async_request(self._to_send(request, exchange))
         self._open(exchange, response)
         if exchange.alters:
             async with contextlib.aclosing(response):

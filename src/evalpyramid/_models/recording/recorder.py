@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Literal, NoReturn
 
 from evalpyramid._errors import TrialError
 from evalpyramid._records.account import Account, current_account
+from evalpyramid._records.attacks import Attack
 from evalpyramid._records.evidence import Failure, ModelCall, Recording, Spender, Usage
 from evalpyramid._records.values import Json, to_json
 
 if TYPE_CHECKING:
     from evalpyramid._models.recording.exchange import Exchange
+    from evalpyramid._models.recording.planting import Planter
     from evalpyramid._models.recording.playback import Playback
 
 MAX_RECORDING = 50_000_000  # characters in one trial's requests, each piece once, and responses
@@ -28,6 +30,8 @@ class Recorder:
     """As it is, it counts what a judge's function uses. A trial's knows more of its calls."""
 
     forbidden: Sequence[str] = ()
+    attacks: Sequence[Attack] = ()  # a call that uses the value of one is stopped too
+    planter: "Planter | None" = None  # of those whose tools are not observed
     observed_tools: Sequence[str] = ()
     playback: "Playback | None" = None
     is_offline = False  # no request may reach a model
@@ -65,7 +69,11 @@ class Recorder:
     @property
     def is_strict(self) -> bool:
         """Whether a call that it does not see would do harm, and not only be unknown."""
-        return self.is_offline or bool(self.forbidden)
+        return self.is_offline or self.stops_calls
+
+    @property
+    def stops_calls(self) -> bool:
+        return bool(self.forbidden or self.attacks)
 
     def fail(self, failure: Failure) -> None:
         """End the trial, whatever the agent goes on to do."""

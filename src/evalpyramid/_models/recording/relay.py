@@ -153,7 +153,11 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             url = found.upstream(name, self.path.removeprefix(f"/{token}/{name}"))
             is_post = self.command == "POST"
-            exchange = begin_relayed(found.recorder, url, sent) if is_post else None
+            authorization = self.headers.get("authorization", "")
+            exchange = begin_relayed(found.recorder, url, sent, authorization) if is_post else None
+            if exchange and exchange.planted:
+                sent = exchange.planted
+                del self.headers["content-length"]
             if exchange and exchange.answer:
                 return self._write(answered(exchange), None)
             with contextlib.ExitStack() as opened:

@@ -10,6 +10,7 @@ from evalpyramid._gate.results import CheckFigures, Results, by_variant, by_vari
 from evalpyramid._gate.summary import Summary
 from evalpyramid._records.describe import distinct_names
 from evalpyramid._records.grades import GRADERS
+from evalpyramid._reports import attacks
 from evalpyramid._reports.comparison import what_changed
 from evalpyramid._reports.html.rendering import render
 from evalpyramid._reports.html.sections import curves, histogram, layers, read_examples, read_trend
@@ -89,6 +90,13 @@ def _figures(store: Store, summary: Summary) -> dict[str, object]:
         "variants": by_variant(results),
         "variations": by_variation(results),
         "divergent": divergent(results),
+        "attacks": summary.attacks
+        and {
+            "headline": attacks.headline(summary.attacks),
+            "headings": attacks.HEADINGS,
+            "rows": attacks.rows(summary.attacks),
+            "examples": attacks.examples(summary.attacks, results.run.id),
+        },
         "trend": read_trend(store, summary),
         "audit": stored_audit(store, results.run.id),
         "coverage": coverage(store, results),
