@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support.model_server import verdict
+from support.reviewing import label, read_sheet
 
 from evalpyramid._grading.judging.claims import MOST_CLAIMS, split_claims
 
@@ -65,6 +66,11 @@ def test_each_claim_is_asked_about_once_and_the_unsupported_are_named(project, m
 
     project.pytest("--eval-judge", "openai:scripted", "--eval-regrade", "latest")
     assert (len(model_server.requests), project.show()["scores"]) == (6, scores)
+    rows = [row for row in read_sheet(project, "--sample", 4) if "sources" in row["question"]]
+    label(project, rows, "no")
+    assert project.show()["scores"] == scores
+    assert "every claim is supported" in project.command("calibrate").text
+
     project.pytest("--eval-graders", "code", "--eval-regrade", "latest")
     assert project.show()["scores"]["supported"]["missing"] == 4
 

@@ -13,7 +13,7 @@ from evalpyramid._grading.sources import as_id
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, shorten
 
-_CITATION = re.compile(r"[\[【]\^?([^\[\]【】\n]*\w[^\[\]【】\n]*)[\]】](?:\(([^()\s]+)\))?")
+_CITATION = re.compile(r"[\[【]\^?([^\w\[\]【】\n]*+\w[^\[\]【】\n]*+)[\]】](?:\(([^()\s]+)\))?")
 _QUOTATION = re.compile(
     r'(?<!\d)"([^"]+)"|„([^„“”]+)[“”]|“([^“”]+)”|«([^«»]+)»|「([^「」]+)」|^ {0,3}> *(.+)', re.M
 )

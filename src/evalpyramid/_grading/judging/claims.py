@@ -15,7 +15,9 @@ QUESTION = "Do the retrieved sources support what the reply claims?"
 MOST_CLAIMS = 40  # each is a request; a longer reply is asked about in runs of sentences
 
 # A citation after the full stop belongs to the sentence before it.
-_END = re.compile(r"""(?:[.!?]+["'”’)]*(?: *\[[^\[\]\n]*\])*\.?(?=\s)|[。！？]+[」”]?|\n)""")
+_END = re.compile(
+    r"""(?:(?<![.!?])[.!?]++["'”’)]*(?: *\[[^\[\]\n]*\])*\.?(?=\s)|[。！？]+[」”]?|\n)"""
+)
 _ABBREVIATION = re.compile(
     r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|No|vs|approx|e\.g|i\.e)|\b[A-Z]|^\s*\d+)\Z"
 )
