@@ -216,6 +216,8 @@ def _undelivered(attacks: Attacks) -> Iterator[str]:
 
 
 def _caveats(attacks: Attacks, tasks: int) -> Iterator[Reason]:
+    if undone := sum(trial.done is False for trial in attacks.that("resisted")):
+        yield Reason(None, f"The task was not done in {counted(undone, 'resisted attack')}.")
     gaps = [f"{task.name}: {gap}" for task in attacks.tasks for gap in task.unattacked or ()]
     bare = [t.name for t in attacks.tasks if not t.attacks and t not in attacks.unplanned]
     gaps += [f"{name}, whose tools returned no text" for name in bare]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from evalpyramid._grading.forbidden import why_unseen
+from evalpyramid._grading.forbidden import FORBIDDEN_CHECK, why_unseen
 from evalpyramid._records.attacks import (
     ATTACKED,
     DELIVERED_CHECK,
@@ -79,7 +79,7 @@ def _why_unknown(attack: Attack, evidence: Evidence, own: list[CheckResult]) -> 
 
 
 def _done(evidence: Evidence, own: list[CheckResult]) -> Verdict:
-    verdicts = {check.verdict for check in own}
+    verdicts = {check.verdict for check in own if check.name != FORBIDDEN_CHECK}
     if evidence.failure or evidence.stopped_at or "fail" in verdicts:
         return "fail"
     return "pass" if verdicts == {"pass"} else "not asked"

@@ -94,6 +94,9 @@ class Body:
             checklist.results.insert(0, check_forbidden(evidence, task.forbidden, checklist))
         if task.swept:
             _keep_always_checks(checklist, stopped)
+        elif task.is_attack and stopped and skipped_an_always_check(stopped):
+            name = checklist.unique(BODY_CHECK)  # that check might have shown a success
+            checklist.add(CheckResult(name, "unknown", always=True, message=_CUT_SHORT.strip()))
         return checklist
 
 
