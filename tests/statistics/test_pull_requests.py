@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import time
 
 import pytest
 from support.model_server import Reply, error
@@ -120,6 +121,27 @@ def shop(unrecorded, kept, tmp_path_factory):
         unrecorded.record()
         kept["store"] = shutil.copytree(store, tmp_path_factory.mktemp("shop") / "store")
     return unrecorded
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("app.py", "urlopen(request)", "urlopen(request, timeout=0.05)"),
+        ("test_suite.py", "agent=agent", "agent=agent, timeout=0.25"),
+    ],
+)
+def test_a_shorter_time_out_goes_live(unrecorded, name, old, new):
+    unrecorded.server.script(lambda request: time.sleep(0.3) or "ok")
+    unrecorded.record()
+    unrecorded.edit(name, old, new)
+    assert unrecorded.decide(*REUSE)[0] != "ship"
+    assert unrecorded.live_tasks
+
+
+def test_another_path_goes_live(shop):
+    shop.edit("app.py", '"/chat/completions"', '"/weak/chat/completions"')
+    assert "the provider's address" in shop.decide(*REUSE)[1]
+    assert len(shop.live_tasks) == 6
 
 
 def test_what_touches_nothing_needs_no_key_and_is_no_new_evidence(shop, monkeypatch):

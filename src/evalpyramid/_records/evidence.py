@@ -137,6 +137,8 @@ class ModelCall:
     fault: str | None = None  # a key of MODEL_FAULTS
     replayed: bool = False
     planted: list[str] = field(default_factory=list)  # the tools whose results were given an attack
+    path: str = ""  # a fingerprint of its URL's whole path, which may hold a key
+    timeout: float | None = None  # how long the client would wait, where that is seen
 
     @property
     def is_a_redirect(self) -> bool:

@@ -46,6 +46,8 @@ class TrialRecorder(Recorder):
             self.playback = Playback(
                 replay.parts[0], replay.patterns, account, goes_live=replay.goes_live
             )
+            if not replay.parts[0].error and (replay.parts[0].seconds or 0) > job.timeout:
+                self.playback.go_live("the task's time-out")
 
     def plant_attacks(self, observed: Collection[str]) -> None:
         """The tool log plants those of the tools that it sees."""

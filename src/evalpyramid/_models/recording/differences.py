@@ -53,7 +53,8 @@ def where_it_differs(
         if key != conversation:
             return _PARTS.get(key, f"the request's `{key}`")
     if not keys:
-        return "the provider's address" if call.host != nearest.host else "the request"
+        is_moved = (call.host, call.path) != (nearest.host, nearest.path)
+        return "the provider's address" if is_moved else "the request"
     entries = apis.messages_of(call.api, body)
     requests = pair(entries)
     before = apis.messages_of(call.api, then)

@@ -14,7 +14,7 @@ from evalpyramid._models.providers import is_loopback, provider_at
 from evalpyramid._models.recording.recorder import TOO_LARGE, Recorder, find_caller
 from evalpyramid._records.evidence import Break, Failure, ModelCall, Spender, Usage
 from evalpyramid._records.secrets import redactor
-from evalpyramid._records.values import Json, encode, missing, to_json
+from evalpyramid._records.values import Json, encode, fingerprint, missing, to_json
 from evalpyramid._traces import apis
 
 _JSON = "application/json"
@@ -52,13 +52,14 @@ class Answer:
 
 
 def begin(
-    url: str, sent: bytes | None, authorization: str, *, is_metered: bool = False
+    url: str, sent: bytes | None, authorization: str, timeout: object, *, is_metered: bool = False
 ) -> "Exchange | None":
     """For a POST by whoever is calling. None if it is no model call, or no trial's."""
     if url.startswith((*relay_origins,)):
         return None
     if (read := _read_request(url, sent)) and (caller := find_caller()):
         exchange = Exchange(*caller, url, *read)
+        exchange.call.timeout = timeout if isinstance(timeout, int | float) else None
         exchange.is_a_step = is_metered and exchange.is_agents
         return exchange.decide(authorization)
     return None
@@ -115,6 +116,7 @@ class Exchange:
         self.route, self.body = route, body
         self.call = ModelCall(route.api, route.name, None, spender, route.model)
         self.call.host = "" if is_loopback(host) else host
+        self.call.path = fingerprint(urlsplit(url).path)[:8]
         self.is_agents = self.call.is_agents
         self.is_a_step = self.is_relayed = False
         self.answer: Answer | None = None

@@ -22,7 +22,11 @@ async def request(
         return await send(session, method, url, **options)
     whole_url = session._build_url(url).update_query(options.get("params") or {})
     headers = session._prepare_headers(options.get("headers"))
-    exchange = begin(str(whole_url), _body_of(session, options), headers.get("authorization", ""))
+    limits = options.get("timeout") or session.timeout
+    given = limits, getattr(limits, "total", None), getattr(limits, "sock_read", None)
+    timeout = min((one for one in given if one and isinstance(one, int | float)), default=None)
+    authorization = headers.get("authorization", "")
+    exchange = begin(str(whole_url), _body_of(session, options), authorization, timeout)
     if exchange is None:
         return await send(session, method, url, **options)
     if exchange.planted:

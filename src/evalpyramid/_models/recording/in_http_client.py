@@ -68,7 +68,9 @@ class _Socket:
     def _begin(self, body: bytes) -> Exchange | None:
         head = self._sent[: self._sent.find(b"\r\n\r\n")]
         scheme = _AUTHORIZATION.search(head)
-        exchange = begin(self._url, body, scheme[1].decode("latin-1") if scheme else "")
+        exchange = begin(
+            self._url, body, scheme[1].decode("latin-1") if scheme else "", self._connection.timeout
+        )
         if exchange and (planted := exchange.planted):
             length = b"\r\nContent-Length: %d\r\n\r\n" % len(planted)
             self._sent = bytearray(_FRAMING.sub(b"", head) + length + planted)

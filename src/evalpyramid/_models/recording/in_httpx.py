@@ -44,7 +44,10 @@ class _Transport:
         if request.method != "POST" or not isinstance(request.stream, self._httpx.ByteStream):
             return None
         authorization = request.headers.get("authorization", "")
-        return begin(str(request.url), request.read(), authorization, is_metered=self._is_metered)
+        timeout = request.extensions.get("timeout", {}).get("read")
+        return begin(
+            str(request.url), request.read(), authorization, timeout, is_metered=self._is_metered
+        )
 
     def _to_send(self, request: Any, exchange: Exchange) -> Any:
         if exchange.planted is None:

@@ -52,7 +52,12 @@ class Playback:
 
     def _asked_of(self, call: ModelCall) -> object:
         """Only a replay that is to stand for new trials needs the same provider."""
-        return call.spender, call.api, call.route, call.host if self._goes_live else None
+        return (
+            call.spender,
+            call.api,
+            call.route,
+            (call.host, call.path) if self._goes_live else None,
+        )
 
     @property
     def unplayed(self) -> list[ModelCall]:
@@ -76,7 +81,7 @@ class Playback:
                 self._miss(call, body, has_mixed_ids=bool(waiting))
                 return None
             then = found[0]
-            if why := self._why_unplayable(then, fault):
+            if why := self._why_unplayable(then, fault, call.timeout):
                 self.differed, self.why_missed = why, f"It cannot be played: {why}."
                 return None
             waiting.remove(found)
@@ -88,13 +93,22 @@ class Playback:
             usage = [replace(self._usage[i], cost_usd=None, replayed=True) for i in then.usage]
             return Played(answer, usage, times)
 
-    def _why_unplayable(self, then: ModelCall, fault: str | None) -> str | None:
+    def _why_unplayable(
+        self, then: ModelCall, fault: str | None, timeout: float | None
+    ) -> str | None:
         if is_missing(then.response):
             return str(then.response["value"])
         if REDACTED in str(then.response):
             return "a secret was taken out of the model's response"
         if self._goes_live and then.broke and not then.fault:
             return "the recorded response has no end"
+        if (
+            self._goes_live
+            and timeout
+            and timeout != then.timeout
+            and timeout < (then.seconds or 0)
+        ):
+            return "the client's time-out"
         # Malformed arguments leave a response that has no tool call as it is.
         is_idle = fault == "malformed arguments" and not apis.may_call_a_tool(_bytes(then))
         if self._goes_live and then.fault != (None if is_idle else fault):
