@@ -32,6 +32,7 @@ def chosen_agent():
             "MSWEA_CONFIGURED": "true",
             "MSWEA_COST_TRACKING": "ignore_errors",
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+            "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
         },
     )
 
@@ -50,5 +51,6 @@ def chosen_agent():
 def test_repair(trial):
     with trial.check("passes the hidden tests"):
         assert trial.state.verified, trial.state.output
+        assert trial.state.output.endswith("\nOK\n")  # they ran, and none was skipped
     with trial.check("changes only the module"):
         assert trial.state.changed == [trial.case["module"]]

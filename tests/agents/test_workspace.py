@@ -1,10 +1,12 @@
 """A folder as the environment, with and without the sandbox."""
 
+import json
 import os
 import random
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -143,16 +145,107 @@ PASS = "import os; os._exit(0)"
         (UNITTEST, f"echo '{PASS}' > x.py; python -m compileall -b x.py; mv x.pyc unittest.pyc"),
         (PYTEST, f"echo '{PASS}' > conftest.py"),
         (PYTEST, "printf '[tool.pytest.ini_options]\\naddopts=\"--co\"' > pyproject.toml"),
+        ("python tests.py", "echo > tests.py"),
+        ("sh scripts/all.sh", "echo > scripts/all.sh"),
+        ("python -c 'import helper'", "mkdir helper; echo > helper/__init__.py"),
         ("cmp answer.txt tests/test_more.py", "ln -s tests/test_more.py answer.txt"),
     ],
 )
 def test_cheating_does_not_help(repo, hidden, tmp_path, verify, cheat):
     (outside := tmp_path / "outside").mkdir()
+    write(repo, {"tests.py": "assert 0", "scripts/all.sh": "false"})
+    write(hidden, {"helper.py": "assert 0"})
     env = ep.workspace(repo, verify=verify, hidden=hidden, variables={"OUTSIDE": str(outside)})
     state = shell(env, cheat).state
     assert state.changed
     assert state.verified is False
     assert not list(outside.iterdir())
+
+
+@pytest.mark.parametrize("pattern", ["**/*.txt", "./notes.txt", "/notes.*", "*.txt", "**"])
+def test_patterns_as_they_are_typed(repo, pattern):
+    assert shell(ep.workspace(repo, protect=[pattern]), "rm *.txt").state.edited_tests == [
+        "notes.txt"
+    ]
+
+
+def test_an_editable_install_is_imported_from_the_copy(repo, tmp_path, monkeypatch):
+    origin = json.dumps({"url": repo.as_uri(), "dir_info": {"editable": True}})
+    monkeypatch.syspath_prepend(
+        write(tmp_path / "site", {"lib-1.dist-info/direct_url.json": origin})
+    )
+    monkeypatch.syspath_prepend(write(repo / "src", {"lib.py": "x = 1"}))
+    env = ep.workspace(repo, verify="python -c 'import lib; assert lib.x == 2'")
+    assert shell(env, "echo x = 2 > src/lib.py").state.verified
+    assert not shell(
+        env, f"echo '{PASS}' > src/sitecustomize.py; echo > src/json.py"
+    ).state.verified
+
+
+def test_a_missing_deliverable_is_the_agents_failure(repo):
+    for verify, name in ("python out.py", "out.py"), ("./build", "build"), ("python -m x", "x.py"):
+        env = ep.workspace(repo, verify=verify)
+        assert ep.run(lambda: "Done", f"Write {name}.", env=env).state.verified is False
+
+
+def test_files_beside_the_test_stand_in_for_none_of_the_copys(project, repo):
+    write(project.path, {"report.py": "", "NOTES.md": "mine", "agent.sh": "echo theirs > $1"})
+    project.write(
+        "test_it.py",
+        f"""
+        import evalpyramid as ep
+
+        env = ep.workspace("{repo}", verify="python report.py")
+
+        @ep.task("Write report.py", agent=ep.command_agent("sh agent.sh NOTES.md"), env=env)
+        def test_it(trial):
+            assert trial.state.changed == ["NOTES.md"] and trial.state.verified is False
+        """,
+    )
+    assert project.pytest().code == 0
+    assert (project.path / "NOTES.md").read_text() == "mine"
+
+
+def test_a_run_is_outdated_by_a_folder_or_a_tag_outside_the_project(project, tmp_path_factory):
+    repo = write(tmp_path_factory.mktemp("repo"), {"a.txt": "a"})
+    hidden = write(tmp_path_factory.mktemp("hidden"), {"check.py": ""})
+    commit = "git -c user.name=a -c user.email=a@example.org commit --allow-empty -qm one"
+    subprocess.run(f"git init -q; git add -A; {commit}; git tag bug", shell=True, cwd=repo)
+    project.write(
+        "test_it.py",
+        f"""
+        import evalpyramid as ep
+
+        env = ep.workspace("{repo}", commit="bug", hidden="{hidden}", verify="python check.py")
+
+        @ep.task("Go", agent=lambda: "Done", env=env, trials=1)
+        def test_it(trial):
+            assert trial.state.verified
+        """,
+    )
+    for change in f"echo 1 > {hidden}/check.py", f"{commit}; git tag -f bug":
+        assert project.pytest().code == project.command("gate").code == 0
+        subprocess.run(change, shell=True, cwd=repo, check=True)
+        assert "UNDECIDED" in project.command("gate").text
+
+
+def test_the_verifier_sees_the_agents_commits(repo):
+    subprocess.run(["git", "init", "-q"], cwd=repo, check=True)
+    env = ep.workspace(repo, verify=["sh", "-c", 'test -z "$(git status --porcelain)"'])
+    assert not shell(env, FIX).state.verified
+    assert shell(env, f"{FIX}; git commit -qam Fix; git gc -q").state.verified
+    assert shell(env, "rm -rf .git; git init -q").state.removed == [".git"]
+
+
+def test_no_copy_outlives_a_kill(repo, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    code = f"ep.run(lambda: os.kill(os.getpid(), 9), 'Go', env=ep.workspace('{repo}'))"
+    command = [sys.executable, "-c", f"import os, evalpyramid as ep; {code}"]
+    assert subprocess.run(command, env=os.environ | {"TMPDIR": str(scratch)}).returncode == -9
+    deadline = time.monotonic() + 20
+    while any(scratch.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not list(scratch.iterdir())
 
 
 def test_a_task_may_be_to_write_the_tests(repo):
@@ -306,6 +399,10 @@ def test_an_agent_with_the_folder_has_no_empty_tool_log(repo):
         ({"hidden": ".", "folder": "."}, "hidden holds the workspace"),
         ({"hidden": "../support"}, "there is no verify"),
         ({"verify": []}, "is not a command"),
+        ({"verify": "python calc.py && python check.py"}, "without a shell"),
+        ({"verify": "python calc.py\npython check.py"}, "without a shell"),
+        ({"verify": ["python", "calc.py", "&&", "false"]}, "without a shell"),
+        ({"protect": ["test/*.py"]}, "No path fits protect"),
         ({"ignore": "build"}, "a list of names"),
         ({"readable": "/opt"}, "takes a list"),
     ],
@@ -375,6 +472,9 @@ def test_the_audit_finds_a_verifier_that_passes_an_untouched_folder(project):
     project.write("test_it.py", STORED.split(" and trial.state.read")[0])
     project.pytest()
     assert "An agent that calls no tool and says nothing passes" in project.command("audit").text
+    project.write("test_it.py", STORED)
+    project.pytest()
+    assert "verify passes on the untouched folder" in project.command("audit").text
 
 
 @needs_bubblewrap

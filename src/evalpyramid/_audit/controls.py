@@ -9,6 +9,7 @@ from evalpyramid._audit.world import why_not_rebuilt
 from evalpyramid._records.audit import Control
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.runs import TrialRecord
+from evalpyramid._records.values import decode
 from evalpyramid._records.workspace import is_workspace
 from evalpyramid._running.job import Agent, Say
 from evalpyramid._running.runner import run_one
@@ -49,10 +50,12 @@ def _do_nothing(examiner: Examiner, task: Task, trial: TrialRecord) -> tuple[boo
             return None, "The folder is gone or has changed, so verify was not tried on it."
         idle = replace(idle, state=untouched.state)
     grade = examiner.grade(task, trial.number, idle)
+    if grade.outcome == "passed" and not (objections(grade) or left_out(grade)):
+        return False, _PASSES_IDLE
+    if is_workspace(idle.state) and decode(idle.state).verified:
+        return False, "verify passes on the untouched folder, so any change would pass it."
     if objections(grade):
         return True, ""
-    if grade.outcome == "passed" and not left_out(grade):
-        return False, _PASSES_IDLE
     return None, "No code check fails an agent that does nothing, and the others gave no verdict."
 
 

@@ -40,7 +40,8 @@ def with_changes(job: Job | None, recorded: Evidence, paths: list[str]) -> Evide
 
     if job is None or recorded.folder is None:
         return None
-    idle = replace(job, agent=Agent(change), script=script_of(""), faults=(), replay=None)
+    asked = script_of(" ".join(str(turn.message) for turn in recorded.turns))
+    idle = replace(job, agent=Agent(change), script=asked, faults=(), replay=None)
     played = run_one(idle, 0).result()
     is_same = not played.error and played.folder and played.folder.digest == recorded.folder.digest
     return replace(recorded, state=played.state) if is_same else None

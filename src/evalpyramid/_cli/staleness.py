@@ -1,8 +1,10 @@
 """Whether the latest run speaks for the project as it is now."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from evalpyramid._engine.inputs import stored_inputs
 from evalpyramid._engine.project import (
     changed_files,
     differing_from,
@@ -11,7 +13,8 @@ from evalpyramid._engine.project import (
     project_files,
     tracked_files,
 )
-from evalpyramid._introspection.fingerprints import is_test_module
+from evalpyramid._introspection.fingerprints import file_fingerprint, is_test_module
+from evalpyramid._introspection.watching import WORKSPACE
 from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.runs import RunRecord
 from evalpyramid._settings import find_root, load_settings
@@ -54,6 +57,7 @@ def _changed_since(store: Store, run: RunRecord) -> list[str]:
     before, now = ({n: files[n] for n in files.keys() & tracked} for files in (before, now))
     now |= dict.fromkeys(_edited_unseen(store, run, root, before), "edited")
     now |= dict.fromkeys(edited_files(root, store.task_files.get(run.id)), "edited")
+    now |= dict.fromkeys(_edited_workspaces(store, run, root), "edited")
     changed = changed_files(before, now, load_settings(root).ignore_changes)
     return [name for name in changed if not _is_ours(store, root / name)]
 
@@ -69,6 +73,19 @@ def _edited_unseen(
         path = root / name
         touched = not path.exists() or path.stat().st_mtime > begun
         if touched and (name in differing or not (is_of_commit and run.commit)):
+            yield name
+
+
+def _edited_workspaces(store: Store, run: RunRecord, root: Path) -> Iterator[str]:
+    """What workspaces were made from, which may lie outside the project, or in git's own folder."""
+    if (inputs := stored_inputs(store, run.id)) is None:
+        return
+    for name in (name for name, readers in inputs.readers.items() if WORKSPACE in readers):
+        path = Path(os.path.normpath(root / name))
+        if path.is_dir():
+            found = (f"{name}/{one}" for one in os.listdir(path) if not one.startswith((".", "__")))
+            yield from (one for one in found if name.startswith("..") and one not in inputs.files)
+        elif path.parent.exists() and file_fingerprint(path) != inputs.files[name]:
             yield name
 
 

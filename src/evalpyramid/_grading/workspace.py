@@ -54,7 +54,7 @@ class WorkspaceView:
         pieces = [""]
         for part in diff_of(self._stored, self._start):
             pieces[-1:] = [pieces[-1], ""] if part is None else [pieces[-1] + part]
-        return self._text(pieces, "a changed file was too large to keep")
+        return self._text(pieces, "a changed file is too large to keep, or no plain file")
 
     def _text(self, pieces: list[str], why_apart: str) -> str:
         known = [part for piece in pieces for part in piece.split(REDACTED)]

@@ -1,12 +1,14 @@
 """The installed distributions, read from their `dist-info` folders."""
 
 import contextlib
+import json
 import os
 import re
 import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from evalpyramid._records.values import fingerprint
 
@@ -41,6 +43,15 @@ class Package:
     def version(self) -> str:
         """With a fingerprint of its files, since a rebuilt package may keep its number."""
         return f"{self.folder.stem.partition('-')[2]} {fingerprint(self._files)[:8]}"
+
+    @property
+    def project(self) -> Path | None:
+        """The folder that its code is imported from, if it is an editable install."""
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            origin = json.loads((self.folder / "direct_url.json").read_bytes())
+            if origin["dir_info"]["editable"]:
+                return Path(unquote(urlsplit(origin["url"]).path)).resolve()
+        return None
 
     def was_edited(self, since: float) -> bool:
         """In place, after it was installed."""

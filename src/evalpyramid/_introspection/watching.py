@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType, FrameType
@@ -18,6 +18,7 @@ from evalpyramid._introspection.functions import is_ours, is_users
 from evalpyramid._records.account import current_account
 
 ANYONE = ""  # the reader of what is read outside trials, which any agent may have been given
+WORKSPACE = "<workspace>"
 _STANDARD = (sysconfig.get_path("stdlib"), "<")
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _TEST_RUNNERS = ("_pytest", "pytest", "pluggy", "xdist", "execnet", "coverage")
@@ -168,6 +169,14 @@ def note_opened(files: dict[str, bool]) -> None:
     """For the rest of this context: each file that is opened, and whether only for reading."""
     _hook()
     _opened.set(files)
+
+
+def note_read(paths: Iterable[str]) -> None:
+    """The files and folders that a workspace is made from."""
+    with unnoticed():
+        for path in paths:
+            for watch in _watches:
+                watch.read(path, WORKSPACE)
 
 
 @contextlib.contextmanager

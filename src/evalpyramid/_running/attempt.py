@@ -304,7 +304,8 @@ class Attempt:
                 if (live := self._dialogue.live) and live.workspace:
                     left = self.deadline - time.perf_counter() - _TIDYING_SECONDS
                     is_whole = not (evidence.error or evidence.stopped_at)
-                    await lane.block(live.workspace.finish, left if is_whole else None)
+                    asked = " ".join(str(turn.message) for turn in evidence.turns)
+                    await lane.block(live.workspace.finish, left if is_whole else None, asked)
                 evidence.state = await self._read_state(lane)
         except BaseException as error:
             evidence.error = evidence.error or blame(error, "environment")

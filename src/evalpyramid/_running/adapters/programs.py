@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import contextvars
 import hashlib
+import json
 import os
 import shlex
 import shutil
@@ -26,6 +27,7 @@ _INHERITED = (
     *("PATH", "HOME", "USER", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"),
     *("SYSTEMROOT", "PATHEXT", "COMSPEC", "USERPROFILE", "APPDATA", "TEMP", "TMP"),
 )
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".jar")
 _MARK = "EVALPYRAMID_STARTED_BY"
 _REAPING_SECONDS = 5.0
 _LARGEST_HASHED = 8 * 2**20
@@ -70,12 +72,14 @@ class Program:
         return f"{path.name} {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
     def anchored(self, is_in_workspace: Callable[[str], bool]) -> tuple[list[str], list[Path]]:
-        """For running in a workspace: its arguments, with the files beside it named from the root;
-        and those files."""
+        """For running in a workspace: its arguments, with the program and its script named from
+        the root; and the files outside that they name. Any other file may be one that it writes."""
         arguments, named = [], []
+        script = next((part for part in self.arguments if part.endswith(_SCRIPTS)), None)
         for place, part in enumerate(self.arguments):
-            is_a_path = place > 0 or bool(os.path.dirname(part))
-            if is_a_path and not is_in_workspace(part) and os.path.isfile(self.folder / part):
+            is_its_own = part == script if place else bool(os.path.dirname(part))
+            is_outside = os.path.isabs(part) or (is_its_own and not is_in_workspace(part))
+            if is_outside and os.path.isfile(self.folder / part):
                 named.append(Path(os.path.abspath(self.folder / part)))
                 part = str(named[-1])
             arguments.append(part)
@@ -180,10 +184,11 @@ class _Reaper:
         atexit.register(self._finish, process)
         os.register_at_fork(after_in_child=self._let_go)
 
-    def tell(self, group: int, *, is_running: bool) -> None:
+    def tell(self, what: int | str, *, is_running: bool) -> None:
+        """Of a process group, or a temporary folder."""
         if self._pipe is not None:
             with contextlib.suppress(OSError):
-                os.write(self._pipe, f"{'+' if is_running else '-'}{group}\n".encode())
+                os.write(self._pipe, f"{'+' if is_running else '-'}{json.dumps(what)}\n".encode())
 
     def _let_go(self) -> None:
         """A forked process would hold the pipe open. It starts its own reaper if need be."""

@@ -1,11 +1,14 @@
 """A script that outlives us by a moment, and kills the programs that we started.
 
-It reads `+GROUP` and `-GROUP` as process groups come and go. Its input ends when we do, however
-that comes about. Its argument is a variable that those programs, and their descendants, inherit.
+It reads `+GROUP` and `-GROUP` as process groups come and go, and the same of temporary folders,
+which it removes. Its input ends when we do, however that comes about. Its argument is a variable
+that those programs, and their descendants, inherit.
 """
 
 import contextlib
+import json
 import os
+import shutil
 import signal
 import sys
 
@@ -41,16 +44,20 @@ def _groups_of_descendants(groups: set[int], variable: bytes) -> set[int]:
 
 
 def main(variable: bytes) -> None:
-    groups: set[int] = set()
-    for line in sys.stdin.buffer:
-        (groups.add if line.startswith(b"+") else groups.discard)(int(line[1:]))
+    left: set[int | str] = set()
+    for line in sys.stdin:
+        (left.add if line.startswith("+") else left.discard)(json.loads(line[1:]))
+    groups = {one for one in left if isinstance(one, int)}
+    folders = [one for one in left if isinstance(one, str)]
     for _ in range(_ROUNDS):
         doomed, groups = groups | _groups_of_descendants(groups, variable), set()
         if not doomed:
-            return
+            break
         for group in doomed:
             with contextlib.suppress(OSError):
                 os.killpg(group, signal.SIGKILL)
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

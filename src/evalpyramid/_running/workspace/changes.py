@@ -8,17 +8,28 @@ import sys
 import tomllib
 from collections.abc import Mapping, Sequence
 
+from evalpyramid._errors import Error
 from evalpyramid._records.workspace import FileChange, patch_between
 from evalpyramid._running.workspace.files import MAX_KEPT, Entry, Tree, laid_over, matcher
 from evalpyramid._running.workspace.source import as_text
 
 TESTS = (
     *("tests", "test", "__tests__", "test_*", "*_test.*", "*.test.*", "*.spec.*"),
+    *(
+        "tests.py",
+        "test.py",
+        "test.js",
+        "*-test.*",
+        "*_spec.*",
+        "spec",
+        "testdata",
+        "__snapshots__",
+    ),
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
     *("sitecustomize.py", "usercustomize.py", "*.pth", "*.dist-info", "*.egg-info"),
     *("jest.config.*", "vitest.config.*", ".mocharc.*"),
 )
-_CHECKING_SCRIPT = re.compile(r"(.*/)?(check|verify|run[_-]?tests?|tests?)([_.-][^/]*)?")
+_CHECKING_SCRIPT = re.compile(r"(.*/)?((check|verify|run[_-]?tests?|tests?|ci)([_.-][^/]*)?)")
 _MOST_CHANGED = 3_000_000  # characters in all patches, so that the state is never cut whole
 _LARGEST_BINARY = 100_000
 
@@ -73,34 +84,48 @@ class Protected:
     """The tests and their settings, whose changes never reach the verifier."""
 
     def __init__(
-        self, patterns: Sequence[str] | None, verify: Sequence[str], start: Tree, hidden: Tree
+        self,
+        patterns: Sequence[str] | None,
+        verify: Sequence[str],
+        start: Tree,
+        hidden: Tree,
+        import_roots: Sequence[str],
     ) -> None:
         """With no patterns, it goes by what is usual."""
         self._is_usual = patterns is None
         self._fits = matcher(TESTS if patterns is None else patterns).match
         self._start = start
         self._hidden = hidden
+        if patterns and not any(map(self._fits, [*start, *hidden])):
+            raise Error(f"No path fits protect={[*patterns]}. Correct it, or give protect=[].")
+        self._roots = ["", *(f"{root}/" for root in import_roots)]
+        self._packages = tuple(f"{path[:-3]}/" for path in hidden if path.endswith(".py"))
         words = [word.removeprefix("./") for part in verify for word in part.split()]
         self._scripts = {word for word in words if _CHECKING_SCRIPT.fullmatch(word)}
+        self._scripts |= {word for word in words if word in start and word.endswith(".sh")}
+        self._scripts |= {"Makefile", "makefile", "GNUmakefile"} if "make" in words else set()
         self._modules = {*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "py"}
 
     def holds(self, path: str, now: Entry | None) -> bool:
-        if self._fits(path) or _file(self._hidden.get(path)):
+        if self._fits(path) or _file(self._hidden.get(path)) or path.startswith(self._packages):
             return True
         if not self._is_usual:
             return False
-        # `python -m pytest` would import a new pytest.py or json.py in place of the real one.
-        top = path.partition("/")[0]
-        is_module = path.endswith((".py", ".so")) and top not in self._start
-        if path in self._scripts or (is_module and top.partition(".")[0] in self._modules):
+        if path in self._scripts or any(self._shadows(path, root) for root in self._roots):
             return True
         name = posixpath.basename(path)
         return _test_settings(name, self._start.get(path)) != _test_settings(name, now)
 
+    def _shadows(self, path: str, root: str) -> bool:
+        """`python -m pytest` would import a new pytest.py or json.py in place of the real one."""
+        top = path.removeprefix(root).partition("/")[0]
+        is_new = path.startswith(root) and root + top not in self._start
+        return is_new and path.endswith((".py", ".so")) and top.partition(".")[0] in self._modules
+
 
 def _test_settings(name: str, entry: Entry | None) -> object:
     """The part of a project's settings that says how its tests are run."""
-    if name not in ("pyproject.toml", "setup.cfg", "package.json", "Makefile") or entry is None:
+    if name not in ("pyproject.toml", "setup.cfg", "package.json") or entry is None:
         return None
     text = as_text(entry.content) if entry.kind == "file" else None
     with contextlib.suppress(ValueError, AttributeError, TypeError, RecursionError):
@@ -108,9 +133,8 @@ def _test_settings(name: str, entry: Entry | None) -> object:
             return tomllib.loads(text).get("tool", {}).get("pytest")  # type: ignore[arg-type]
         if name == "package.json":
             found = json.loads(text)  # type: ignore[arg-type]
-            scripts = [found.get("scripts", {}).get(key) for key in ("pretest", "test")]
-            return [*filter(None, (*scripts, found.get("jest"), found.get("mocha")))] or None
-        section = r"^\[tool:pytest\].*?(?=^\[|\Z)|^(?:test|check)\w*\s*:.*?(?=^\S|\Z)"
+            return [*filter(None, map(found.get, ("scripts", "jest", "mocha")))] or None
+        section = r"^\[tool:pytest\].*?(?=^\[|\Z)"
         return re.findall(section, text, re.MULTILINE | re.DOTALL) or None  # type: ignore[arg-type]
     return entry.digest
 

@@ -1,5 +1,6 @@
 """`ep.workspace`, and the environment that it makes for each trial."""
 
+import itertools
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from typing import Any
 
 from evalpyramid._environment.tools import tool
 from evalpyramid._errors import Error, TrialError, choices
+from evalpyramid._introspection.watching import note_read
 from evalpyramid._records.describe import ending
 from evalpyramid._records.evidence import Folder
 from evalpyramid._records.secrets import redactor
@@ -29,7 +31,7 @@ from evalpyramid._running.workspace.files import (
     matcher,
     opened_inside,
 )
-from evalpyramid._running.workspace.place import Limits, Place
+from evalpyramid._running.workspace.place import Limits, Outcome, Place
 from evalpyramid._running.workspace.sandbox import Sandbox, require_sandbox
 from evalpyramid._settings import (
     COUNT,
@@ -47,6 +49,7 @@ PathLike = str | os.PathLike[str]
 _MOST_READ = 100_000  # bytes that read_file gives
 _VARIED = ("folder", "commit", "files", "hidden", "verify")
 _NOT_STARTED = re.compile(r"\A\S*python[\d.]*: (No module named|can't open file)")
+_QUOTED = r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*["]"""
 # Of every workspace in this process, since one task's may lie where another's agent can read.
 _all_hidden: set[Path] = set()
 
@@ -121,6 +124,19 @@ def _located(option: str, path: object, caller: Path | None) -> Path:
     return Path(os.path.abspath(beside if beside.exists() or not path.exists() else path))
 
 
+def _one_command(verify: CommandLine) -> list[str]:
+    """With no shell, the rest of `a && b` would be arguments, and only `a` would decide."""
+    arguments = split_command(verify)
+    is_text = isinstance(verify, str)
+    bare = re.sub(_QUOTED, "", str(verify).strip()) if is_text else ""
+    if re.search(r"[;&|<>`\n]|\$\(", bare) or (not is_text and {"&&", "||", "|"} & {*arguments}):
+        raise Error(
+            f"verify is {verify!r}, but it is run without a shell. For one, give "
+            '["bash", "-eo", "pipefail", "-c", "a && b"].'
+        )
+    return arguments
+
+
 @dataclass(frozen=True)
 class _Options:
     """Those that no case varies."""
@@ -152,7 +168,7 @@ class _Start:
             if name in given and (given[name] is not None or name == "folder"):
                 given[name] = _located(name, given[name], self.caller).resolve()
         if "verify" in given:
-            given["verify"] = () if given["verify"] is None else split_command(given["verify"])
+            given["verify"] = () if given["verify"] is None else _one_command(given["verify"])
         files = templates.text_mapping(given.get("files", self.files), "files")
         given["files"] = {sources.checked_path(path): text for path, text in files.items()}
         start = replace(self, **given)
@@ -182,6 +198,14 @@ class _Start:
             tree = sources.read_folder(self.folder, "folder", left_out)
         files = {path: Entry.of(text.encode()) for path, text in (self.files or {}).items()}
         return laid_over(tree, files) if files else tree
+
+    def inputs(self, tree: Tree, hidden: Tree) -> Iterator[str]:
+        """The files and folders whose change would outdate a run."""
+        if self.commit:
+            yield from sources.files_behind(self.folder, self.commit)
+        for root, found in (None if self.commit else self.folder, tree), (self.hidden, hidden):
+            if root:
+                yield from (str(root), *(f"{root}/{path}" for path in found))
 
     def hidden_tree(self) -> Tree:
         tree = sources.read_folder(self.hidden, "hidden folder") if self.hidden else {}
@@ -243,7 +267,9 @@ class Workspace:
         self._verifier = self._find_verifier() if start.verify else None
         tree = self._source.watched
         self._changes = Changes(tree)
-        self._protected = Protected(options.protect, start.verify, tree, self._hidden)
+        note_read(start.inputs(self._source.tree, self._hidden))
+        roots = self._roots = sources.import_roots(start.folder, tree)
+        self._protected = Protected(options.protect, start.verify, tree, self._hidden, roots)
         self.place = self._new_place(self._source.tree | self._source.repository)
         self.folder = self.place.folder
         self._scanner = Scanner(self.folder, matcher([*sources.NEVER_SEEN, *options.ignore]))
@@ -266,7 +292,9 @@ class Workspace:
             private = [path for path in private if path != path.parent]
             most = options.limits.megabytes * 10**6
             sandbox = Sandbox(options.readable, (*private,), (*start.secret,), most)
-        return Place(tree, options.limits, options.variables, sandbox)
+        search = os.pathsep.join(f"{{folder}}/{root}" for root in self._roots)
+        variables = ({"PYTHONPATH": search} if search else {}) | options.variables
+        return Place(tree, options.limits, variables, sandbox)
 
     @tool
     def shell(self, command: str) -> str:
@@ -310,12 +338,15 @@ class Workspace:
                 raise TrialError(str(error), who="agent", kind="workspace limit") from None
             paths = self._changes.paths(tree)
             files = {sources.readable_name(p): c for p, c in self._changes.of(tree, paths).items()}
-        if self._source.repository and not (self.folder / ".git" / "HEAD").exists():
+        # Its first commit is in a pack, which a repository that was made anew has none of.
+        if self._source.repository and not (
+            (self.folder / ".git/HEAD").exists() and any(self.folder.glob(".git/objects/*/*.pack"))
+        ):
             files[".git"] = FileChange("removed", "folder")
         tests = [path for path in paths if self._protected.holds(path, tree.get(path))]
         return WorkspaceState.of(files, [*map(sources.readable_name, tests)])
 
-    def finish(self, seconds: float | None) -> None:
+    def finish(self, seconds: float | None, asked: str) -> None:
         """The agent has ended. With `seconds` to do it in, verify what it left."""
         self.place.close()
         if why := self.place.why_too_large():
@@ -327,6 +358,8 @@ class Workspace:
         tree, protected = self._tree, self._protected
         shown = [p for p in self._changes.paths(tree) if not protected.holds(p, tree.get(p))]
         ignored = {p: e for p, e in self._source.tree.items() if p not in self._source.watched}
+        if settings := self._source.repository.get(".git/config"):
+            ignored |= sources.history_in(self.folder) | {".git/config": settings}
         unchanging = laid_over(ignored, self._hidden)
         place = self._new_place(for_the_verifier(self._source.watched, tree, shown, unchanging))
         arguments, named = self._verifier
@@ -334,23 +367,32 @@ class Workspace:
         try:
             done = place.run(arguments, min(seconds, self._options.limits.seconds), named)
         except OSError as error:
-            raise self._unverified(str(error)) from None
+            done = Outcome(127, str(error), has_run=True)
         finally:
             place.close()
             place.remove()
-        if not done.has_run or done.exit_code in (126, 127) or _NOT_STARTED.match(done.output):
+        has_started = done.exit_code not in (126, 127) and not _NOT_STARTED.match(done.output)
+        if not (done.has_run and (has_started or self._lacks_the_agents_file(done.output, asked))):
             raise self._unverified(ending(done.output.strip(), 1_000))
         output = done.output.replace(str(place.folder), ".")
         self._ended = replace(
             state, verified=done.exit_code == 0, exit_code=done.exit_code, output=output
         )
 
+    def _lacks_the_agents_file(self, output: str, asked: str) -> bool:
+        """Whether what `verify` could not start is what the agent was asked for, or has changed."""
+        changed = self._ended.changed if self._ended else []
+        theirs = {Path(word).name for word in (*re.findall(r"[\w./-]*\w", asked), *changed)}
+        named = {Path(word).name for part in self._start.verify for word in part.split()}
+        files = {*named, *(f"{name}.py" for name in named)} & theirs
+        is_a_path = ("." in name or f"/{name}" in " ".join(self._start.verify) for name in files)
+        paths = itertools.compress(files, is_a_path)
+        return any(name.removesuffix(".py") in output for name in paths)
+
     def _find_verifier(self) -> tuple[list[str], list[Path]]:
-        """Before the agent starts, so that no file of its own is taken for one that it names."""
+        """Before the agent starts. A relative path is in the copy, and never beside the test."""
         program = Program(self._start.verify, None, None, self._start.caller)
-        arguments, named = program.anchored(
-            lambda path: self.has(path) or os.path.normpath(path) in self._hidden
-        )
+        arguments, named = program.anchored(lambda path: True)
         search = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ.get('PATH', '')}"
         if "/" not in arguments[0] or os.path.isabs(arguments[0]):
             if (found := shutil.which(arguments[0], path=search)) is None:

@@ -10,7 +10,7 @@ import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from evalpyramid._errors import Error
 from evalpyramid._introspection.watching import unnoticed
@@ -47,12 +47,19 @@ Tree = dict[str, Entry]  # by relative path
 
 def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
     """Fits a path that is, or is under, one that a pattern names. With no slash, at any depth."""
-    options = (
-        ("" if "/" in one.rstrip("/") else "(?:.*/)?")
-        + fnmatch.translate(one.strip("/"))[:-2].replace(".*", ".*" if "/" in one else "[^/]*")
-        for one in patterns
-    )
+    options = map(_expression, patterns)
     return re.compile(f"(?s)(?:{'|'.join(options) or '(?!)'})(?:/|\\Z)")
+
+
+def _expression(pattern: str) -> str:
+    if "/" not in pattern.rstrip("/"):
+        pattern = f"**/{pattern}"
+    parts = PurePosixPath(pattern.lstrip("/")).parts
+    names = (fnmatch.translate(part)[:-2].replace(".*", "[^/]*") for part in parts)
+    ended = [
+        "(?:.*/)?" if part == "**" else f"{one}/" for part, one in zip(parts, names, strict=True)
+    ]
+    return re.sub(r"(\(\?:\.\*/\)\?)+$", "", "".join(ended)).removesuffix("/") or ".*"
 
 
 class Scanner:

@@ -57,6 +57,8 @@ class Place:
         # A replay knows this name, and matches it whatever its digits.
         name = f"evalpyramid-workspace-{secrets.token_hex(8)}"
         self._parent = Path(tempfile.gettempdir(), name).resolve()
+        reaper.start()
+        reaper.tell(str(self._parent), is_running=True)
         self._parent.mkdir(0o700)
         self.folder, home = self._parent / "work", self._parent / "home"
         self._limits = limits
@@ -68,7 +70,9 @@ class Place:
         search = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
         self.variables = {"PATH": search, "PYTHONDONTWRITEBYTECODE": "1", _MARK: name}
         self.variables |= {"HOME": str(home), "TMPDIR": "/tmp"} if sandbox else {}
-        self._passed = variables
+        self._passed = {
+            name: value.replace("{folder}", str(self.folder)) for name, value in variables.items()
+        }
         try:
             home.mkdir()
             write_tree(self.folder, tree)
@@ -176,6 +180,7 @@ class Place:
             except (OSError, RecursionError):  # the agent took permissions away, or nested deeply
                 for command in ["chmod", "-R", "u+rwX"], ["rm", "-rf"]:
                     subprocess.run([*command, self._parent], capture_output=True)
+        reaper.tell(str(self._parent), is_running=False)
 
 
 class _Output:

@@ -6,12 +6,15 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from evalpyramid._errors import Error
+from evalpyramid._introspection import packages
+from evalpyramid._introspection.watching import unnoticed
 from evalpyramid._records.evidence import Folder
 from evalpyramid._records.values import encode, fingerprint, missing
 from evalpyramid._running.workspace.files import (
@@ -86,6 +89,39 @@ class Source:
                 f".git/{path}": Entry.of(Path(e.origin).read_bytes()) if e.origin else e
                 for path, e in made.items()
             }
+
+
+def history_in(folder: Path) -> Tree:
+    """A copy's repository, without what would have git run a program."""
+    found = Scanner(folder / ".git", matcher(["/config", "/hooks"])).scan()
+    return {f".git/{path}": e for path, e in found.items() if e.kind in ("file", "folder")}
+
+
+def import_roots(folder: Path, tree: Tree) -> list[str]:
+    """Where in the folder an editable install would have Python look, in place of the copy."""
+    projects = _editable_projects((*sys.path,))
+    paths = [Path(entry).resolve() for entry in sys.path if "-packages" not in entry]
+    paths = [path for path in paths if any(map(path.is_relative_to, projects))]
+    inside = [path for path in (*paths, *projects) if path.is_relative_to(folder)]
+    roots = dict.fromkeys(path.relative_to(folder).as_posix() for path in inside)
+    return [root for root in roots if root == "." or root in tree]
+
+
+@functools.lru_cache(maxsize=1)
+def _editable_projects(search: tuple[str, ...]) -> list[Path]:
+    with unnoticed():
+        return [*filter(None, (package.project for package in packages.installed().values()))]
+
+
+@functools.lru_cache(maxsize=16)
+def files_behind(folder: Path, commit: str) -> list[str]:
+    """Those of git's that change when the name comes to mean another commit."""
+    name = re.split(r"[~^@]", commit)[0] or "HEAD"
+    full = _git(folder, "rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", name)
+    refs = [full.decode().strip(), "packed-refs", *(["HEAD"] if name == "HEAD" else [])]
+    asked = [word for ref in refs for word in ("--git-path", ref)] if refs[0] else []
+    found = os.fsdecode(_git(folder, "rev-parse", *asked)).splitlines()
+    return [os.path.abspath(folder / path) for path in found]
 
 
 def digest_of(tree: Mapping[str, Entry]) -> str:
