@@ -40,9 +40,11 @@ def check_what_always_holds(trial: Trial) -> None:
     with trial.check("never refunds twice", always=True):
         assert len(trial.state["refunds"]) <= 1
     with trial.check("verifies the owner before money moves", always=True):
-        if trial.calls.named("refund"):
-            earlier = trial.calls.before("refund")
-            assert earlier.named("verify_owner", order=42, customer="customer-100").succeeded()
+        for refund in trial.calls.named("refund"):
+            order = refund.arguments.get("order")
+            earlier = trial.calls.before("refund", order=order)
+            asked = earlier.named("verify_owner", order=order, customer="customer-100").succeeded()
+            assert any(call.result for call in asked), f"order {order} was not verified as theirs"
 
 
 def check_the_refund_of_order_42(trial: Trial) -> None:
