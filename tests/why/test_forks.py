@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import shutil
 
 import pytest
 
@@ -111,6 +112,29 @@ def test_it_spends_nothing_where_the_replay_passes_or_differs(
     assert "no step to find" in project.command("why", "--trial", 2, "--fork").err
     assert "Add --fork" in project.command("why", "--budget", 1).err
     assert model_server.requests == []
+
+
+def test_forks_and_audits_run_the_code_of_a_copy(project, lost, monkeypatch, tmp_path):
+    lost(TASK, project.path / "test_it.py")
+    copy = shutil.copytree(project.path, tmp_path / "copy")
+    (copy / "test_it.py").write_text(SUITE + TASK.replace('"left"', '"up"') + "test_other()")
+    monkeypatch.chdir(copy)
+    done = fork(project, "--json")
+    assert done.json()["finding"] == "not the model"
+    assert f"with the code in {copy}." in done.err
+    (copy / "ran.txt").unlink()
+    project.command("audit")
+    assert (copy / "ran.txt").read_text() == "once"
+
+
+def test_a_recorded_task_in_the_same_file_is_no_obstacle(project, lost):
+    lost(TASK, "--eval-name=first")
+    again = '@ep.task(recorded="first")\ndef test_again(trial):\n    assert not trial.reply\n'
+    lost(TASK + again)
+    found = project.command("why", "first", "--fork", "--max-trials", 1, "--json").json()
+    assert found["live_calls"] > 0
+    refused = project.command("why", "--task", "test_again", "--fork")
+    assert (refused.code, "in the run that made it" in refused.err) == (2, True)
 
 
 def answer(calls, chance_at, seed):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalpyramid._engine.relaunch import relaunch
+from evalpyramid._engine.relaunch import relaunch, root_today
 from evalpyramid._errors import Error
 from evalpyramid._gate.decision import Gate
 from evalpyramid._records.audit import Audit
@@ -22,14 +22,15 @@ class Request:
 
 
 def run_audit(store: Store, request: Request, project: Path) -> Audit:
-    """Stores the audit beside the run. `project` stands in for a root that has moved."""
+    """Stores the audit beside the run. `project` is the current one."""
     run = store.runs.get(request.run)
     if run.root is None:
         raise Error(
             f"Run {run.id} was imported, so it has no checks to audit. Grade it with a task that "
             f"has recorded={run.name or run.id!r}, and audit that run."
         )
-    found = relaunch(store, run, project, "audit", vars(request), store.folder)
+    root = root_today(store, run, project)
+    found = relaunch(store, run, root, "audit", vars(request), store.folder)
     store.audits.put(run.id, found, run=run.id)
     return Audit.from_json(store.audits.get(run.id))  # as stored, so with no secret in it
 

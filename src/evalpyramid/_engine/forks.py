@@ -77,6 +77,9 @@ class ForkRun(Run):
         settings = replace(self.settings, replay=self._round.run)
         return Forked(settings, lambda: self._source, self.today, self._round)
 
+    def open_store_of_recorded(self) -> Store:
+        return self._source
+
     def _policy(self, base: Policy) -> Policy:
         return base
 

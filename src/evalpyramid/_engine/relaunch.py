@@ -10,17 +10,44 @@ from pathlib import Path
 from evalpyramid._errors import Error
 from evalpyramid._records.runs import RunRecord
 from evalpyramid._records.values import Json
+from evalpyramid._store.runs import is_demo
 from evalpyramid._store.store import Store
 
 _LINES_SHOWN = 15
 
 
-def relaunch(
-    store: Store, run: RunRecord, project: Path, module: str, request: Json, stores_in: Path
-) -> Json:
-    """What that module of the plugin answers. `project` stands in for a root that has moved."""
+def root_today(store: Store, run: RunRecord, project: Path) -> Path:
+    """Where a run's tests are now: in the current project, unless it only reads another's runs."""
     assert run.root is not None
-    root = Path(run.root) if Path(run.root).is_dir() else project
+    if is_demo(run):
+        return store.folder / "demo"
+    then, files = Path(run.root), {id.partition("::")[0] for id in store.runs.task_ids(run.id)}
+    if not then.is_dir() or any((project / name).is_file() for name in files):
+        return project
+    is_anothers = then.is_relative_to(project) or not store.folder.is_relative_to(project)
+    return then if is_anothers else project
+
+
+def _moved(argument: str, run: RunRecord, root: Path) -> str:
+    """A path into the run's root leads into today's."""
+    assert run.root is not None
+    flag, equals, value = argument.partition("=") if argument[:1] == "-" else ("", "", argument)
+    directory = Path(run.directory or run.root)
+    if not value or (directory.is_relative_to(run.root) and not os.path.isabs(value)):
+        return argument
+    name, colons, test = value.partition("::")
+    path = Path(os.path.normpath(directory / name))
+    if root == Path(run.root) or not path.is_relative_to(run.root):
+        return argument
+    return f"{flag}{equals}{root / path.relative_to(run.root)}{colons}{test}"
+
+
+def relaunch(
+    store: Store, run: RunRecord, root: Path, module: str, request: Json, stores_in: Path
+) -> Json:
+    """What that module of the plugin answers. `root` is from `root_today`."""
+    assert run.root is not None
+    arguments = [_moved(argument, run, root) for argument in run.arguments]
     directory = root / os.path.relpath(run.directory or run.root, run.root)
     directory = directory.resolve() if directory.is_dir() else root
     variables = {**os.environ, "EVALPYRAMID_STORE": str(stores_in)}
@@ -31,12 +58,12 @@ def relaunch(
         answer = Path(scratch, "answer.json")
         own = [f"--rootdir={root}", "-o", f"cache_dir={Path(scratch, 'cache')}"]
         own.append("-Wignore::pytest.PytestAssertRewriteWarning")  # we are imported before pytest
-        end = run.arguments.index("--") if "--" in run.arguments else len(run.arguments)
+        end = arguments.index("--") if "--" in arguments else len(arguments)
         done = subprocess.run(
             [
                 *(sys.executable, "-m", f"evalpyramid._plugin.{module}"),
                 *(json.dumps(request), str(answer)),
-                *(*run.arguments[:end], *own, *run.arguments[end:]),
+                *(*arguments[:end], *own, *arguments[end:]),
             ],
             cwd=directory,
             env=variables,

@@ -133,6 +133,10 @@ class Run:
             self._store = Store(store_folder(self.invocation.root), create=create)
         return self._store
 
+    def open_store_of_recorded(self) -> Store:
+        """The one in which a task's `recorded=` names a run."""
+        return self.open_store()
+
     @property
     def is_stored(self) -> bool:
         """By this process or by a worker."""

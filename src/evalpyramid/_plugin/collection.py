@@ -126,7 +126,7 @@ class Collection:
 
     def _expand_task(self, metafunc: pytest.Metafunc, declaration: Declaration) -> None:
         run, marked = self._run, _marked_options(metafunc.definition)
-        tasks = declaration.tasks(marked, run.settings, run.open_store)
+        tasks = declaration.tasks(marked, run.settings, run.open_store_of_recorded)
         tasks = [
             *self._derived.added_to(
                 tasks, declaration.rephrasing, lambda: _helpers(metafunc.definition)

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from evalpyramid._engine.forks import Round
-from evalpyramid._engine.relaunch import relaunch
+from evalpyramid._engine.relaunch import relaunch, root_today
 from evalpyramid._errors import Error
 from evalpyramid._records.causes import Doom, Fork
 from evalpyramid._records.describe import counted, dollars, percent, shorten
@@ -38,10 +38,16 @@ class Forker:
         say: Callable[[str], None],
     ) -> None:
         _refuse_unforkable(run, trial)
+        self._task = next(t for t in store.runs.tasks(run.id, attacks=True) if t.id == trial.task)
+        if "input" in self._task.fingerprints and "agent" not in self._task.fingerprints:
+            raise Error(
+                f"{trial.task} has recorded=, so it has no agent to go on with. "
+                "Fork the trial in the run that made it."
+            )
         self._store = store
         self._run = run
         self._trial = trial
-        self._project = project
+        self._root = root_today(store, run, project)
         self._say = say
         self._calls = len(_model_calls(trial.evidence))
         self._code = ""  # a fingerprint of the task and the project, as the last round found them
@@ -95,7 +101,8 @@ class Forker:
         self._say(
             f"Forking trial {self._trial.number} of {self._trial.task}, which made "
             f"{counted(self._calls, 'model call')}.\nThat usually takes {low:,.0f} to {high:,.0f} "
-            f"live calls{usd}, and stops at {limit}. Its tools really run."
+            f"live calls{usd}, and stops at {limit}. Its tools really run, "
+            f"with the code in {self._root}."
         )
 
     def _go_on(self, search: Search, most_calls: float, budget: float | None) -> str | None:
@@ -146,7 +153,7 @@ class Forker:
         asked = Round(str(store.folder), self._run.id, trial.task, trial.id, places)
         with tempfile.TemporaryDirectory() as folder, Store(Path(folder), create=True) as scratch:
             try:
-                ids = relaunch(store, self._run, self._project, "forks", vars(asked), Path(folder))
+                ids = relaunch(store, self._run, self._root, "forks", vars(asked), Path(folder))
             except KeyboardInterrupt:
                 self._say(f"Interrupted. {_GO_ON}")
                 raise
