@@ -274,8 +274,56 @@ def test_an_outage_in_the_baseline_is_not_replayed_and_lowers_no_bar(unrecorded)
     shop.server.script(lambda r: error(503) if len(r.messages[1]["content"]) == 1 else "ok")
     shop.record()
     shop.server.script("Sorry.")
-    assert shop.decide(*GATE, "--eval-max-trials", 40)[0] == "undecided"
-    assert shop.live_tasks >= set("abc")
+    assert shop.decide(*GATE)[0] == "block"
+    assert shop.live_tasks == set("abc")
+
+
+def catch_errors(shop):
+    shop.project.write(
+        "app.py",
+        AGENT
+        + """
+    def agent(message, careless=agent):
+        try:
+            return careless(message)
+        except OSError:
+            return "Try later."
+""",
+    )
+
+
+def test_a_task_that_the_baseline_lost_must_pass_though_the_agent_caught_the_error(unrecorded):
+    shop = unrecorded
+    catch_errors(shop)
+    shop.server.script(lambda r: error(503) if r.messages[1]["content"] == "a" else "ok")
+    shop.record("--eval-trials", 2)
+    shop.server.script("Sorry.")
+    decision, text = shop.decide(*REUSE)
+    assert (decision, shop.live_tasks) == ("block", {"a"})
+    assert "test_reply[a] must pass every trial" in text
+    assert "too few verdicts on" in text
+
+
+@pytest.mark.parametrize(
+    ("reply", "gate", "why"),
+    [(error(401), "undecided", "have no verdict"), ("Sorry.", "ship", "none of its trials passed")],
+)
+def test_a_baseline_that_sets_no_bar_is_refused(unrecorded, reply, gate, why):
+    shop = unrecorded
+    shop.server.script(reply)
+    shop.record("--eval-trials", 1)
+    assert shop.project.show()["gate"]["decision"] == gate
+    result = shop.project.pytest(*GATE)
+    assert (result.code, why in result.text, shop.server.requests) == (4, True, [])
+
+
+def test_a_run_whose_key_was_refused_is_passed_over_and_can_be_retried(shop):
+    shop.server.script(error(403))
+    shop.record("--eval-trials", 1)
+    refused = shop.project.show()["run"]["id"]
+    assert (shop.decide(*REUSE, "-k", "order")[0], shop.server.requests) == ("ship", [])
+    shop.server.script("ok")
+    assert shop.decide("--eval-resume", refused, "--eval-retry-errors")[0] == "ship"
 
 
 def test_recordings_expire_and_reuse_does_not_renew_them(shop):

@@ -9,7 +9,7 @@ from pathlib import Path
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._cli.staleness import why_not_current
 from evalpyramid._errors import Error, NoStore, StoreError
-from evalpyramid._gate.baseline import Baseline, fit_to_serve, read_run, read_run_or_file
+from evalpyramid._gate.baseline import Baseline, fit_to_serve, read_baseline, read_run_or_file
 from evalpyramid._gate.comparison import compare
 from evalpyramid._gate.decision import EXIT_CODES, Reason
 from evalpyramid._gate.lookup import find_baseline, is_moving, load_baseline
@@ -152,7 +152,7 @@ def write_baseline(run: str = "latest", /, *, output: Path | None = None) -> int
                 f"Run {record.id} was blocked by its own baseline, so it would lower the bar. To "
                 f"accept that, give its id: evalpyramid baseline {record.id}"
             )
-        baseline = fit_to_serve(read_run(store, record))
+        baseline = fit_to_serve(read_baseline(store, record))
     if output is None:
         sys.stdout.write(json_without_ci_commands(baseline.to_text()))
         return 0

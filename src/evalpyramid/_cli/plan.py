@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._errors import Error, NoStore
+from evalpyramid._gate.baseline import why_no_bar
 from evalpyramid._gate.comparison import points
 from evalpyramid._gate.history import earlier_counts
 from evalpyramid._gate.lookup import load_baseline
@@ -132,6 +133,8 @@ def _baseline(reference: str | None, settings: Settings) -> Scenario:
     scenario = _stored(baseline.run, replace(settings, baseline=None))
     policy = settings.policy(Policy(confidence=0.95, margin=0.05))
     scenario.policy = replace(policy, baseline=baseline.to_json(), recordings=baseline.run)
+    if why := why_no_bar(baseline, scenario.policy):
+        raise Error(why)
     return scenario
 
 

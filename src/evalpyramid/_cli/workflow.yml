@@ -61,6 +61,9 @@ jobs:
         run: |
           if [ -d .evalpyramid ]; then evalpyramid prune --keep 7; fi
           python -m pytest -m agent_eval --eval-name main --eval-trials 10@THRESHOLD@
+          # A run in which nothing passed can be no baseline.
+          evalpyramid gate main --min-pass-rate 0.0001 > /dev/null ||
+            { echo "::error::No trial passed."; exit 1; }
 
       - name: Run the evals against the baseline
         if: github.event_name == 'pull_request'

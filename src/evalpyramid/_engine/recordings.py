@@ -7,7 +7,7 @@ from functools import cached_property
 
 from evalpyramid._engine.modes import Work
 from evalpyramid._engine.reuse import Today
-from evalpyramid._gate.baseline import Baseline
+from evalpyramid._gate.baseline import Baseline, is_lost
 from evalpyramid._grading.body import conclude, triage
 from evalpyramid._grading.late_patches import watching_patches
 from evalpyramid._introspection.background import watching_work
@@ -72,13 +72,13 @@ class Recordings:
         entries = self._trials_of(task)[work.number - 1 : work.number]
         if work.replay or not work.needs_agent:
             return
-        if self.why_none or not entries or not _is_the_agents(entries[0]):
+        if self.why_none or not entries or is_lost(self._store, entries[0]):
             return
         then = self._records[entries[0].task].fingerprints
         if entries[0].repeats or then.get("model") != task.record.fingerprints.get("model"):
             return
         parts = self._store.trials.get(entries[0].id).evidence.parts
-        if all(part.has_whole_recording for part in parts):
+        if all(part.has_whole_recording and not part.was_turned_away for part in parts):
             patterns = self._settings.replay_patterns
             work.replay = Replay(parts, self._baseline.run, patterns, goes_live=True)
 
@@ -98,7 +98,7 @@ class Recordings:
 
     def _outcome(self, task: Task, entry: Entry) -> list[Json]:
         """As `TaskRecord.recorded` has it."""
-        if not _is_the_agents(entry):  # an outage must not lower the bar
+        if is_lost(self._store, entry):  # an outage must not lower the bar
             return [None, False]
         passed, then = entry.outcome == "passed", self._records[entry.task]
         same = then.fingerprints.get("checks") == task.record.fingerprints.get("checks")
@@ -141,8 +141,3 @@ class Recordings:
         judge = self._settings.judge
         is_another = check.judge and judge and judge not in self._baseline.judges
         return check.grader in self._settings.graders and not is_another
-
-
-def _is_the_agents(entry: Entry) -> bool:
-    """Whether its outcome says anything of the agent."""
-    return entry.grade is not None and entry.grade.erred in (None, "agent")

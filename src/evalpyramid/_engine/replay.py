@@ -12,7 +12,7 @@ from evalpyramid._engine.modes import Mode, Work
 from evalpyramid._engine.reuse import Today
 from evalpyramid._errors import Error
 from evalpyramid._gate.lookup import load_baseline
-from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.evidence import KEY_REFUSALS, Evidence
 from evalpyramid._records.runs import Policy, RunRecord
 from evalpyramid._running.job import Replay
 from evalpyramid._settings import Settings
@@ -60,7 +60,7 @@ def why_refused(evidence: Evidence) -> str | None:
     if not (failed := [call for call in live if call.error or (call.status or 0) >= 400]):
         return None
     lacking = [name for name in _KEYS if os.environ.get(name) == _STAND_IN]
-    if not lacking and all(call.status not in (401, 403) for call in failed):
+    if not lacking and all(call.status not in KEY_REFUSALS for call in failed):
         return None
     where = (
         f"the change touches {evidence.differed}" if evidence.differed else "it has no recording"

@@ -23,7 +23,7 @@ from evalpyramid._engine.reuse import Today
 from evalpyramid._engine.scheduler import Scheduler
 from evalpyramid._environment.log import late_calls
 from evalpyramid._errors import Error, NoStore, StopRun
-from evalpyramid._gate.baseline import Baseline
+from evalpyramid._gate.baseline import Baseline, why_no_bar
 from evalpyramid._gate.comparison import must_show_margin
 from evalpyramid._gate.lookup import load_baseline
 from evalpyramid._gate.results import TaskFigures, read_task
@@ -185,6 +185,8 @@ class Run:
             )
             policy.baseline = found.to_json()
             policy.recordings = found.run if reuses else policy.recordings
+            if why := why_no_bar(found, policy):
+                raise Error(why)
         return policy
 
     @cached_property

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,15 @@ from evalpyramid._errors import Error
 from evalpyramid._gate.scores import ScoreValues, read_scores
 from evalpyramid._records.describe import counted
 from evalpyramid._records.grades import Outcome, is_score_range, is_score_value
-from evalpyramid._records.runs import Count, RunRecord, TaskRecord
+from evalpyramid._records.runs import Count, Policy, RunRecord, TaskRecord
 from evalpyramid._records.values import Json, fingerprint
 from evalpyramid._store.store import Store
-from evalpyramid._store.tallies import Tally
+from evalpyramid._store.tallies import Entry, Tally
 
 FORMAT = 1
 _KIND = "evalpyramid baseline"
-_UNLESS_ZERO = ("pending", "reused", "reused_passed", "follow_ups")
+_UNLESS_ZERO = ("pending", "reused", "reused_passed", "follow_ups", "lost", "critical")
+MOST_LOST = 0.2  # of the trials of a baseline
 _REMAKE = "Write it again with `evalpyramid baseline RUN --output FILE`."
 
 
@@ -36,6 +37,8 @@ class TaskResult:
     early_passed: int | None = None
     early_pending: int | None = None
     follow_ups: int = 0  # in a fixed run. Then too, these two are of the trials before them.
+    lost: int = 0  # of those that did not pass, the ones that say nothing of the agent
+    critical: bool = False
     # Means over the task's trials.
     tokens: float | None = None
     cost_usd: float | None = None
@@ -47,6 +50,10 @@ class TaskResult:
     @property
     def finished(self) -> Count:
         return Count(self.passed, self.trials - self.pending)
+
+    @property
+    def usable(self) -> Count:
+        return Count(self.passed, self.finished.trials - self.lost)
 
     @property
     def fresh(self) -> Count:
@@ -68,6 +75,7 @@ class Baseline:
     instruments: str | None = None  # a fingerprint of the judges' questions, prompts and models
     tasks: dict[str, TaskResult] = field(default_factory=dict)
     scores: dict[str, ScoreValues] = field(default_factory=dict)
+    lost_tasks: list[str] = field(default_factory=list)  # left out of `tasks`: see `without_lost`
 
     @property
     def label(self) -> str:
@@ -92,6 +100,12 @@ class Baseline:
         result, (passed, trials) = self.tasks[task], self.comparable(task, pending_pass=best)
         passed += result.reused - result.reused_passed if best else -result.reused_passed
         return Count(max(0, min(passed, trials)), trials)
+
+    def without_lost(self) -> "Baseline":
+        """A task that lost most of its trials sets no bar, so it is one that the baseline lacks."""
+        kept = {id: task for id, task in self.tasks.items() if 2 * task.lost <= task.trials}
+        lost = [*self.lost_tasks, *(id for id in self.tasks if id not in kept)]
+        return replace(self, tasks=kept, lost_tasks=lost)
 
     def to_json(self) -> Json:
         tasks = {task: _without_blanks(self.tasks[task]) for task in sorted(self.tasks)}
@@ -130,6 +144,7 @@ class Baseline:
         for task, result in tasks.items():
             passed, trials = baseline.comparable(task, pending_pass=True)
             fits = 0 <= result.fresh.passed <= result.fresh.trials
+            fits = fits and result.passed <= result.usable.trials
             if not (
                 trials > 0 and passed <= trials and fits and result.reused_passed <= result.reused
             ):
@@ -150,12 +165,52 @@ def fit_to_serve(baseline: Baseline) -> Baseline:
     return baseline
 
 
+def why_no_bar(baseline: Baseline, policy: Policy) -> str | None:
+    """Why a run that only its baseline holds could ship whatever it did, or never be decided."""
+    tasks, label = baseline.tasks.values(), baseline.label
+    if tasks and not policy.rests_on_baseline:
+        return None
+    trials, lost = sum(task.trials for task in tasks), sum(task.lost for task in tasks)
+    if len(baseline.lost_tasks) > len(tasks) or lost > MOST_LOST * trials:
+        return (
+            f"Run {label} cannot be a baseline: too many of its trials have no verdict, as after "
+            "an outage, a refused key or a judge's error. Make a new one, or mend it where it was "
+            f"made: pytest --eval-resume {baseline.run} --eval-retry-errors"
+        )
+    if not any(task.passed for task in tasks):
+        return (
+            f"Run {label} cannot be a baseline: none of its trials passed, so any change would "
+            f"meet it. `evalpyramid show {baseline.run}` says why. Mend that, and make a new one."
+        )
+    return None
+
+
+def is_lost(store: Store, entry: Entry) -> bool:
+    """Whether it did not pass for a reason that says nothing of the agent."""
+    if entry.grade is None or entry.grade.erred not in (None, "agent"):
+        return True
+    return entry.outcome != "passed" and store.trials.get(entry.id).evidence.was_turned_away
+
+
+def read_baseline(store: Store, run: RunRecord) -> Baseline:
+    """With what holding another run to it takes, for which its failures have to be read."""
+    baseline = read_run(store, run)
+    for record in store.runs.tasks(run.id):
+        if not (result := baseline.tasks.get(record.id)):
+            continue
+        result.critical = record.critical
+        if result.passed < result.trials:
+            entries = store.tallies.entries(run.id, record.id)
+            result.lost = sum(e.outcome != "pending" and is_lost(store, e) for e in entries)
+    return baseline
+
+
 def read_run_or_file(store: Store | None, reference: str, folder: Path) -> Baseline:
     if store and (run := store.runs.find(reference)):
-        return read_run(store, run)
+        return read_baseline(store, run)
     path = folder / reference
     if store and not path.is_file() and not path.suffix and path.name == reference:
-        return read_run(store, store.runs.get(reference))  # which says what runs there are
+        return read_baseline(store, store.runs.get(reference))  # which says what runs there are
     try:
         document = json.loads(path.read_bytes())
     except OSError as error:
@@ -263,12 +318,16 @@ _Fields = dict[str, Callable[[Any], bool]]
 _RUN_FIELDS: _Fields = {
     **dict.fromkeys(("run", "name", "created", "commit", "copy_of", "instruments"), _is_text),
     "early_trials": _is_count,
-    "judges": lambda value: isinstance(value, list) and all(map(_is_text, value)),
+    **dict.fromkeys(
+        ("judges", "lost_tasks"),
+        lambda value: isinstance(value, list) and all(map(_is_text, value)),
+    ),
     "tasks": lambda value: isinstance(value, dict),
 }
 _TASK_FIELDS: _Fields = {
     **dict.fromkeys(("passed", "trials", "pending", "early_passed", "early_pending"), _is_count),
-    **dict.fromkeys(("reused", "reused_passed", "follow_ups"), _is_count),
+    **dict.fromkeys(("reused", "reused_passed", "follow_ups", "lost"), _is_count),
+    "critical": lambda value: isinstance(value, bool),
     **dict.fromkeys(("tokens", "cost_usd", "seconds"), _is_amount),
     **dict.fromkeys(("family", "model"), _is_text),
     "fingerprints": lambda value: isinstance(value, dict) and all(map(_is_text, value.values())),

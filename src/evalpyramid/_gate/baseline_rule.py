@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from evalpyramid._gate.baseline import Baseline, read_run
+from evalpyramid._gate.baseline import Baseline, read_run, why_no_bar
 from evalpyramid._gate.comparison import (
     LIMIT_OPTIONS,
     NO_RECORDING,
@@ -101,6 +101,8 @@ def against_baseline(store: Store, results: Results, held: Held | None) -> list[
     if base.first_id == (run.copy_of or run.id):
         text = f"Baseline {base.label} is this very run, so it shows nothing. Name an earlier run."
         return [Reason("undecided", text)]
+    if why := why_no_bar(base, policy):
+        return [Reason("undecided", why)]
     if held is None:
         tasks = [task.record.id for task in results.tasks if task.outcomes.planned]
         return [Reason("undecided", no_shared_task(base, tasks))]
@@ -120,15 +122,23 @@ def against_baseline(store: Store, results: Results, held: Held | None) -> list[
     reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
     reasons += drops(results, base, comparison)
     decisive = [reason for reason in reasons if reason.decision in (worst(reasons), None)]
-    return [*decisive, *_unpaired(store, run, comparison)]
+    return [*decisive, *_unpaired(store, run, base, comparison)]
 
 
-def _unpaired(store: Store, run: RunRecord, comparison: Comparison) -> Iterator[Reason]:
+def _unpaired(
+    store: Store, run: RunRecord, baseline: Baseline, comparison: Comparison
+) -> Iterator[Reason]:
     base, paired = f"baseline {comparison.base}", comparison.paired
     missing = _not_left_out(store, run, comparison.removed)
+    lost = [task for task in comparison.added if task in baseline.lost_tasks]
+    added = [task for task in comparison.added if task not in lost]
+    critical = [task for task in comparison.removed if baseline.tasks[task].critical]
+    removed = [f"{task} (critical)" for task in critical]
+    removed += [task for task in comparison.removed if task not in critical]
     for tasks, unexplained, where in (
-        (comparison.added, comparison.added, f"of this run, and not in {base}"),
-        (comparison.removed, missing, f"of {base}, and not here"),
+        (lost, lost, f"that {base} has too few verdicts on, held to the rules for a new task"),
+        (added, comparison.added, f"of this run, and not in {base}"),
+        (removed, missing, f"of {base}, and not here"),
     ):
         if not tasks:
             continue

@@ -3,14 +3,18 @@
 from pathlib import Path
 
 from evalpyramid._errors import Error, choices
-from evalpyramid._gate.baseline import Baseline, fit_to_serve, read_run, read_run_or_file
+from evalpyramid._gate.baseline import (
+    MOST_LOST,
+    Baseline,
+    fit_to_serve,
+    read_baseline,
+    read_run_or_file,
+)
 from evalpyramid._gate.summary import baseline_decision
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.grades import Grade, apply_labels, standing_labels
 from evalpyramid._records.runs import RunRecord, TaskRecord, TrialRecord
 from evalpyramid._store.store import Store
-
-_OUTAGE = 0.2  # of trials erred through no fault of the agent, above which a run is passed over
 
 
 def load_baseline(
@@ -24,11 +28,12 @@ def load_baseline(
 ) -> Baseline:
     """A stored run or a baseline file, for the run with this id and name to be held to.
 
-    With `live`, a reference that fits several runs means a live one that ended, if any did.
+    With `live`, a reference that fits several runs means a live one that ended well, if any did.
     """
     held = store.runs.find(run) if run else None
     first_id = held.copy_of or held.id if held else run
-    return fit_to_serve(find_baseline(store, reference, folder, first_id, name, live=live))
+    found = find_baseline(store, reference, folder, first_id, name, live=live)
+    return fit_to_serve(found).without_lost()
 
 
 def find_baseline(
@@ -52,7 +57,7 @@ def find_baseline(
         others = others[newest:]
     for other in others:
         if not moves or baseline_decision(store, other) in (None, "ship"):
-            return read_run(store, other)
+            return read_baseline(store, other)
     raise Error(
         f"No run that {reference!r} could mean met its own baseline, so none can be one. Name "
         f"another run or a file. To accept the newest as it is, give its id: {others[0].id}"
@@ -64,10 +69,11 @@ def _is_live(store: Store, run: RunRecord) -> bool:
     if not grading.finished or grading.stopped or grading.policy.recordings or run.replay_of:
         return False
     # A promoted test that plays its own recording does so in every run.
-    reuses = any(one.reused and not one.replayed.trials for one in tallies)
-    erred = [one for one in tallies if one.grade and one.grade.erred not in (None, "agent")]
-    lost = sum(one.trials for one in erred if not one.superseded)
-    return not reuses and lost <= _OUTAGE * sum(one.trials for one in tallies)
+    if any(one.reused and not one.replayed.trials for one in tallies):
+        return False
+    tasks = read_baseline(store, run).tasks.values()
+    lost, trials = sum(task.lost for task in tasks), sum(task.trials for task in tasks)
+    return any(task.passed for task in tasks) and lost <= MOST_LOST * trials
 
 
 def is_moving(reference: str, matching: list[RunRecord]) -> bool:

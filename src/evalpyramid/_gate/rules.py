@@ -1,5 +1,6 @@
 """The gate's rules. Each reads the facts of a run and gives reasons; `RULES` lists them all."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -57,6 +58,25 @@ def _pass_rates(facts: Facts) -> list[Reason]:
     if is_free and results.pass_rate is not None:
         return [Reason("ship", f"The pass rate is {percent(results.pass_rate)}; none is required.")]
     return reasons
+
+
+def _no_verdict(facts: Facts) -> Iterator[Reason]:
+    """Where no rate is required, nothing else would tell that the agent was never tried."""
+    results, policy = facts.results, facts.results.policy
+    outcomes, is_free = results.outcomes, policy.min_pass_rate == 0 and not policy.baseline
+    erred = Counter[str]()
+    for error in results.errors:
+        erred[error.who] += error.trials
+    if (lost := erred["provider"]) and (is_free or policy.baseline):
+        yield Reason(
+            "undecided" if is_free else None,
+            f"The provider erred in {counted(lost, 'trial')}, counted as not passed. To run those "
+            f"again: pytest --eval-resume {results.run.id} --eval-retry-errors",
+        )
+    if is_free and (unjudged := erred["judge"]):
+        yield Reason("undecided", f"The judge gave no verdict on {counted(unjudged, 'trial')}.")
+    elif is_free and not lost and 0 < outcomes.errored == outcomes.planned:
+        yield Reason("undecided", "Every trial errored, so none has a verdict.")
 
 
 def _task_rates(results: Results) -> Iterator[Reason]:
@@ -397,6 +417,7 @@ RULES: tuple[Callable[[Facts], Iterable[Reason]], ...] = (
     _skipped_tests,
     _uncollected_tasks,
     _unfinished,
+    _no_verdict,
     _unmet_faults,
     _attacks,
     _judge_agreement,

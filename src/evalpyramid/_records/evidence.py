@@ -112,6 +112,10 @@ class Usage:
     parts: list[dict[str, Json]] | None = None
 
 
+KEY_REFUSALS = frozenset({401, 402, 403})  # statuses, as are the next
+OUTAGES = frozenset({408, 429, 498, 500, 502, 503, 504, 529})
+
+
 @dataclass
 class ModelCall:
     """One request of a model, with its response. A simulated user's whole message is one too."""
@@ -268,6 +272,13 @@ class Evidence:
     def has_whole_recording(self) -> bool:
         """Whether all that the agent's model asked for is known."""
         return bool(self.recording and self.model_calls and not self.recording.why_not_whole)
+
+    @property
+    def was_turned_away(self) -> bool:
+        """Its last request found no model to answer it, whether or not the agent caught that."""
+        recordings = (part.recording for part in self.parts if part.recording)
+        last = (call for one in recordings for call in one.agent_calls[-1:] if not call.fault)
+        return any(call.status in KEY_REFUSALS | OUTAGES | {404} for call in last)
 
     @property
     def replayed(self) -> Replayed:

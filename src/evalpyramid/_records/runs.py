@@ -142,6 +142,11 @@ class Policy:
         return bool(self.baseline) and self.baseline["run"] == self.recordings
 
     @property
+    def rests_on_baseline(self) -> bool:
+        """Whether the baseline stands in for the rule that every trial must pass."""
+        return self.reuses or (bool(self.baseline) and self.min_pass_rate == 0)
+
+    @property
     def holds_scores(self) -> bool:
         return bool(self.min_scores or self.max_score_drops)
 

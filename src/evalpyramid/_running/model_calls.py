@@ -15,7 +15,14 @@ from evalpyramid._errors import TrialError
 from evalpyramid._introspection.functions import is_users
 from evalpyramid._models.recording.recorder import Recorder, current_recorder, unwatched
 from evalpyramid._records.account import Account
-from evalpyramid._records.evidence import Evidence, Failure, ModelCall, Recording, Spender
+from evalpyramid._records.evidence import (
+    KEY_REFUSALS,
+    Evidence,
+    Failure,
+    ModelCall,
+    Recording,
+    Spender,
+)
 from evalpyramid._records.values import Json, encode_or_missing
 from evalpyramid._running.blame import FROM_A_TOOL
 from evalpyramid._running.job import History, Job, Speaker, Utterance
@@ -146,6 +153,8 @@ class TrialRecorder(Recorder):
         last = next((one for one in reversed(self.exchanges) if one.is_agents), None)
         if last is None or (failure.who, failure.kind) != ("agent", "crash"):
             return False
+        if last.call.status in KEY_REFUSALS:  # no code could have made up for that
+            return FROM_A_TOOL not in failure.message
         raised_in = re.findall(r'(?m)^  File "(.+)", line', failure.traceback)[-1:]
         if not (raised_in or last.is_relayed):  # an adapter made the call, and has said who erred
             return False

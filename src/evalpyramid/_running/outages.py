@@ -5,11 +5,10 @@ import traceback
 from collections.abc import Iterator
 
 from evalpyramid._introspection.functions import is_users
-from evalpyramid._records.evidence import ModelCall
+from evalpyramid._records.evidence import KEY_REFUSALS, OUTAGES, ModelCall
 from evalpyramid._records.loose import count, mapping
 from evalpyramid._records.values import Json
 
-_STATUSES = frozenset({408, 429, 498, 500, 502, 503, 504, 529})
 _CLIENTS = re.compile(
     r"(openai|anthropic|groq|cerebras|mistralai|cohere|ollama|litellm|google\.genai)(\.|$)"
 )
@@ -47,7 +46,7 @@ def is_outage(causes: list[BaseException]) -> bool:
 def ended_in_outage(call: ModelCall, complaint: Json) -> bool:
     """`complaint` is the error that its server sent in a response that began well."""
     if call.status and call.status >= 300:
-        return call.status in _STATUSES
+        return call.status in OUTAGES
     if complaint:
         return _is_temporary(complaint)
     return bool(call.error) and call.broke != "unfinished" and bool(call.broke or call.status)
@@ -75,15 +74,15 @@ def _told_by_server(error: BaseException) -> bool | None:
         response = mapping(fields.get("response"))
         status = count(mapping(response.get("ResponseMetadata")).get("HTTPStatusCode"))
         code = mapping(response.get("Error")).get("Code")
-        return status in _STATUSES or _is_temporary({"code": code or status})
+        return status in OUTAGES or _is_temporary({"code": code or status})
     if "agents.ModelBehaviorError" in classes:  # it keeps only the text of a failed response
         if code := re.match(r"Responses stream .*?\bcode='?(\w+)", str(error)):
             return _is_temporary({"code": code[1]})
         return "The stream ended before a response.completed" in str(error) or None
     if not any(_CLIENTS.match(cls.__module__) for cls in type(error).__mro__):
         return None
-    if (count(fields.get("status_code")) or 0) >= 300:
-        return None
+    if (status := count(fields.get("status_code")) or 0) >= 300:
+        return status in KEY_REFUSALS or None
     if "google.APIError" in classes:
         return _is_temporary(fields)
     if "ollama.ResponseError" in classes:
@@ -98,7 +97,7 @@ def _is_temporary(said: dict[str, Json]) -> bool:
     kinds = [said[key] for key in ("code", "status_code", "status", "type") if said.get(key)]
     for kind in kinds:
         if 400 <= (status := count(kind) or 0) < 600:
-            return status in _STATUSES
+            return status in OUTAGES
     if _REQUESTS_FAULT.search(str(said.get("message"))):
         return False
     named = (str(kind).lower().replace("_", "") for kind in kinds)
@@ -114,7 +113,7 @@ def _looks_like_outage(error: BaseException) -> bool:
         return True
     holders = (error, getattr(error, "response", None))
     statuses = (getattr(h, name, None) for h in holders for name in ("status_code", "status"))
-    return any(isinstance(status, int) and status in _STATUSES for status in statuses)
+    return any(isinstance(status, int) and status in OUTAGES for status in statuses)
 
 
 def _came_through_a_client(error: BaseException) -> bool:

@@ -74,7 +74,7 @@ class PairedTask:
         self._ahead: dict[int, Launch] = {}
         self._live_failed = 0
         self.is_new = record.id not in baseline.tasks
-        stored = NO_TRIALS if self.is_new else baseline.tasks[record.id].finished
+        stored = NO_TRIALS if self.is_new else baseline.tasks[record.id].usable
         # Checks that were loosened since must not hide a break, nor ones that were tightened.
         known = [passed for passed, _ in self.recorded if passed is not None]
         self.base = max(stored, Count(sum(known), len(known)), key=_rate)
@@ -163,7 +163,7 @@ class Pairing:
     def __init__(self, tasks: Sequence[TaskRecord], policy: Policy, *, paired: bool) -> None:
         self.policy, self.paired = policy, paired
         self.baseline = baseline = Baseline.from_json(policy.baseline)
-        bases = [baseline.tasks[task.id].finished for task in tasks if task.id in baseline.tasks]
+        bases = [baseline.tasks[task.id].usable for task in tasks if task.id in baseline.tasks]
         self.test = BrokenTest.of(bases, policy.confidence or 0.95)
         self._demands = Demands.of(tasks, replace(policy, recordings=None))
 
