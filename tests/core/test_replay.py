@@ -482,7 +482,9 @@ def test_a_breakpoint_in_a_replay_stops_the_clock(project, suite, model_server):
 
 
 @pytest.mark.real_model
-def test_a_real_models_failure_comes_again_in_every_replay(project, suite, real_model, monkeypatch):
+def test_a_real_models_failure_comes_again_in_every_replay(
+    project, suite, real_model, model_server, monkeypatch
+):
     url, name = real_model
     monkeypatch.setenv("OPENAI_BASE_URL", url)
     suite(f"""
@@ -494,10 +496,11 @@ def test_a_real_models_failure_comes_again_in_every_replay(project, suite, real_
         """)
     project.pytest("--eval-name", "live", timeout=600)
     assert "failed" in [one[2] for one in course(project)]
-    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("OPENAI_BASE_URL", model_server.openai_url)
     for _ in range(20):
         project.pytest("--eval-replay", "live")
         assert course(project) == course(project, "live")
+    assert not model_server.requests
 
 
 def test_a_date_that_a_response_could_mean_either_way_stays(project, suite, model_server):
