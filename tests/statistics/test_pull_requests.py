@@ -326,6 +326,43 @@ def test_a_run_whose_key_was_refused_is_passed_over_and_can_be_retried(shop):
     assert shop.decide("--eval-resume", refused, "--eval-retry-errors")[0] == "ship"
 
 
+def test_an_outage_in_a_pull_request_is_called_one_and_a_retry_clears_it(shop):
+    shop.edit("app.py", '"shipped"', '"sent" if order == "order-2" else "shipped"')
+    shop.server.script(error(503))
+    text = shop.project.pytest(*GATE).text
+    assert "because the provider erred" in text
+    assert ("has broken" in text, "--eval-tolerate" in text) == (False, False)
+    shown = shop.project.show()
+    assert shown["gate"]["decision"] == "block"
+    assert any("--eval-retry-errors" in reason for reason in shown["gate"]["reasons"])
+    assert shown["comparison"]["reuse"]["live_calls"] == len(shop.server.requests)
+    shop.server.script("ok")
+    assert shop.project.pytest("--eval-resume", "latest", "--eval-retry-errors").code == 0
+
+
+@pytest.mark.parametrize("options", [GATE, (*REUSE, "--eval-trials", 1)])
+def test_tasks_weigh_equally_however_many_follow_ups_one_has(shop, options):
+    shop.edit("app.py", '"shipped"', '"lost" if order == "order-2" else "shipped"')
+    assert shop.project.pytest(*options).code == 1
+    assert shop.project.show()["comparison"]["difference"] == pytest.approx(-1 / 6)
+    every = shop.project.command("gate", "--tolerate", "test_reply")
+    assert (every.code, "Every task is tolerated" in every.text) == (3, True)
+    assert (
+        "No task is named 'test_repl'"
+        in shop.project.command("gate", "--tolerate", "test_repl").text
+    )
+
+
+def test_an_unmarked_test_is_told_to_take_the_mark_and_a_removed_one_was_critical(unrecorded):
+    shop = unrecorded
+    shop.server.script("ok")
+    shop.project.write("test_suite.py", ORDINARY.replace("@pytest.mark.agent_eval", ""))
+    shop.edit("test_suite.py", '"flaky"', 'pytest.param("c", marks=pytest.mark.critical)')
+    shop.record()
+    assert "the mark @pytest.mark.agent_eval" in shop.project.pytest(*GATE).text
+    assert "test_reply[c] (critical)" in shop.project.pytest(*REUSE, "-k", "order").text
+
+
 def test_recordings_expire_and_reuse_does_not_renew_them(shop):
     assert shop.decide(*GATE, "--eval-name", "main")[0] == "ship"
     replayed = shop.project.show()["run"]["id"]

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -183,6 +183,16 @@ def why_no_bar(baseline: Baseline, policy: Policy) -> str | None:
             f"meet it. `evalpyramid show {baseline.run}` says why. Mend that, and make a new one."
         )
     return None
+
+
+def why_all_tolerated(baseline: Baseline, tasks: Iterable[str], policy: Policy) -> str | None:
+    shared = [task for task in tasks if task in baseline.tasks]
+    if not shared or not all(map(policy.tolerates, shared)):
+        return None
+    return (
+        f"Every task is tolerated, so none is held to baseline {baseline.label}. Tolerate single "
+        "cases, as 'NAME[CASE]', or make a new baseline."
+    )
 
 
 def is_lost(store: Store, entry: Entry) -> bool:

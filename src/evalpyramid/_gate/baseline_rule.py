@@ -1,12 +1,15 @@
 """The rule on a baseline: no drop beyond the margin, no broken task, no spending over a limit."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from evalpyramid._gate.baseline import Baseline, read_run, why_no_bar
+from evalpyramid._errors import choices
+from evalpyramid._gate.baseline import Baseline, read_run, why_all_tolerated, why_no_bar
 from evalpyramid._gate.comparison import (
     LIMIT_OPTIONS,
+    NEEDS_THE_MARK,
     NO_RECORDING,
     Comparison,
     Figure,
@@ -21,8 +24,8 @@ from evalpyramid._gate.decision import MOST_NAMED, Reason, name_some, worst
 from evalpyramid._gate.results import Results
 from evalpyramid._gate.score_rules import drops
 from evalpyramid._gate.sequential import PairedTest, paired_reasons
-from evalpyramid._records.describe import counted, percent
-from evalpyramid._records.runs import Policy, RunRecord
+from evalpyramid._records.describe import counted, percent, shorten
+from evalpyramid._records.runs import Policy, RunRecord, TaskRecord
 from evalpyramid._store.store import Store
 
 
@@ -74,10 +77,19 @@ def _reuse(store: Store, results: Results) -> Reuse:
     is_priced = all(not tally.running.unpriced for tally in results.tallies if tally.repeats)
     return Reuse(
         dict(sorted(tasks.items(), key=lambda one: -len(one[1]))),
-        results.running.requests,
+        results.running.requests + _rejected_calls(store, results.run),
         replayed.requests,
         replayed.known_usd if is_priced else None,
+        results.outcomes.pending,
     )
+
+
+def _rejected_calls(store: Store, run: RunRecord) -> int:
+    """Live ones that were answered with an error, and so were not metered."""
+    live = (one for one in store.tallies.entries(run.id) if one.replayed != "whole")
+    parts = (part for one in live for part in store.trials.get(one.id).evidence.parts)
+    calls = (call for part in parts if part.recording for call in part.recording.agent_calls)
+    return sum(bool(c.error) and not (c.usage or c.replayed or c.fault) for c in calls)
 
 
 def _add_test(comparison: Comparison, test: PairedTest) -> None:
@@ -105,24 +117,47 @@ def against_baseline(store: Store, results: Results, held: Held | None) -> list[
         return [Reason("undecided", why)]
     if held is None:
         tasks = [task.record.id for task in results.tasks if task.outcomes.planned]
-        return [Reason("undecided", no_shared_task(base, tasks))]
+        is_unmarked = policy.confidence and not results.tasks
+        return [Reason("undecided", NEEDS_THE_MARK if is_unmarked else no_shared_task(base, tasks))]
     comparison, test = held.comparison, held.test
     go_on = f"To go on: pytest --eval-resume {run.id}"
     if not run.sequential:
         go_on += " (an ordinary test needs a higher trials=, in a new run)"
     elif results.is_at_trial_limit:
         go_on += ", with a higher --eval-max-trials"
-    reasons = [] if test.difference else [_against_rate(comparison, policy)]
-    reasons += paired_reasons(test, f"baseline {comparison.base}", go_on)
+    if why := why_all_tolerated(base, test.tasks, policy):
+        reasons = [Reason("undecided" if policy.rests_on_baseline else None, why)]
+    else:
+        reasons = [] if test.difference else [_against_rate(comparison, policy)]
+        reasons += paired_reasons(test, f"baseline {comparison.base}", go_on, _outages(results))
     reasons += [
         Reason("ship", f"Still, {change.task} is {change.movement}, beyond chance.")
         for change in comparison.tasks[:MOST_NAMED]
         if change.confirmed and change.is_worse
     ]
+    reasons += _tolerated_in_vain(policy, [*base.tasks, *test.tasks])
     reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
     reasons += drops(results, base, comparison)
     decisive = [reason for reason in reasons if reason.decision in (worst(reasons), None)]
     return [*decisive, *_unpaired(store, run, base, comparison)]
+
+
+def _outages(results: Results) -> Counter[str]:
+    """By task, the trials in which the provider erred."""
+    found: Counter[str] = Counter()
+    for tally in results.tallies:
+        if tally.grade and tally.grade.erred == "provider" and not tally.superseded:
+            found[tally.task] += tally.trials
+    return found
+
+
+def _tolerated_in_vain(policy: Policy, tasks: list[str]) -> Iterator[Reason]:
+    for name in policy.tolerate:
+        if not any(map(Policy(tolerate=[name]).tolerates, tasks)):
+            hint = choices(name, dict.fromkeys(TaskRecord(task).name for task in tasks))
+            yield Reason(
+                None, f"No task is named {name!r}, so it is not tolerated. {shorten(hint, 300)}"
+            )
 
 
 def _unpaired(

@@ -34,6 +34,10 @@ LIMIT_OPTIONS: dict[Figure, str] = {
     "seconds": "max_latency_ratio",
 }
 NO_RECORDING = "no recording to play"
+NEEDS_THE_MARK = (
+    "A test that calls ep.run is held to a baseline at a confidence only if it has the mark "
+    "@pytest.mark.agent_eval. Add that, and make a new baseline."
+)
 _MOST_ROUNDS = 1_000
 POWER = 0.8  # how often a run that is sized in advance should settle its question
 
@@ -76,6 +80,7 @@ class Reuse:
     live_calls: int
     replayed_calls: int
     saved_usd: float | None
+    pending: int = 0  # trials, of which it is not known what they touch
 
 
 @dataclass

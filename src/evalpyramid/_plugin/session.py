@@ -13,6 +13,7 @@ import pytest
 from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._engine.run import Invocation, Run
 from evalpyramid._errors import Error, StopRun
+from evalpyramid._gate.comparison import NEEDS_THE_MARK
 from evalpyramid._introspection.watching import ANYONE
 from evalpyramid._plugin import Listener, compat, verdicts, watch_reads
 from evalpyramid._plugin.batches import Batches
@@ -271,6 +272,8 @@ class RunSession(Session):
             if run.plan.policy.confidence is not None:
                 # One trial, found this late, is no part of the statistical test.
                 self._uncounted.add(item)
+                if item.nodeid in (run.plan.policy.baseline or {}).get("tasks", ()):
+                    run.note(NEEDS_THE_MARK)
                 return None
             place = self.collection.place_unmarked(item)
             run.save(place.task)

@@ -57,10 +57,12 @@ def _headline(comparison: Comparison) -> str:
     if comparison.margin and comparison.verdict == "worse":
         verdict += f" by more than the margin of {points(comparison.margin)}"
     elif comparison.verdict == "unclear" and comparison.interval[1] < 0:
-        verdict = (
-            f"{comparison.new} is below {comparison.base}, but it is unclear whether by more "
-            f"than the margin of {points(comparison.margin)}"
-        )
+        verdict = f"{comparison.new} is below {comparison.base}, "
+        if comparison.difference < -comparison.margin:  # a run stops once it has shown that much
+            verdict += f"by at least {points(comparison.interval[1])}"
+        else:
+            verdict += "but it is unclear whether by more than the margin of "
+            verdict += points(comparison.margin)
     return (
         f"{verdict}: {percent(comparison.base_rate)} to {percent(comparison.new_rate)}, "
         f"{comparison.difference * 100:+.1f} points on {counted(comparison.paired, 'paired task')}."
@@ -154,7 +156,11 @@ def what_changed(comparison: Comparison) -> list[str]:
 
 def _reuse(reuse: Reuse) -> Iterator[str]:
     touched = {task for tasks in reuse.touched.values() for task in tasks}
-    yield f"The change touched {counted(len(touched), 'task') if touched else 'no task'}."
+    if reuse.pending and not touched:
+        unfinished = counted(reuse.pending, "trial")
+        yield f"What the change touched is not known: {unfinished} did not finish."
+    else:
+        yield f"The change touched {counted(len(touched), 'task') if touched else 'no task'}."
     for where, tasks in [*reuse.touched.items()][:_MOST_PLACES]:
         names = _first_of([TaskRecord(task).name for task in tasks], _MOST_CONFIRMED)
         yield f"  {where}, in {counted(len(tasks), 'task')}: {names}"

@@ -6,7 +6,7 @@ trials end first and failures last, so the order of arrival would flatter any ch
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, fsum, log
 from statistics import fmean, median_low
 
@@ -37,6 +37,7 @@ class _Reading:
     touched: int = 0  # turns
     changed: bool = False  # a trial was touched, or came out otherwise
     from_start: bool | None = None  # its last trial replayed nothing
+    differences: list[float] = field(default_factory=list)  # new minus base, in each turn
 
 
 class Difference:
@@ -49,6 +50,7 @@ class Difference:
         held = [id for id, task in sorted(tasks.items()) if not task.is_new]
         held = [id for id in held if not policy.tolerates(id)] or held
         self._held = set(held)
+        self.leaves_out = len(held) < len(tasks)  # new or tolerated ones
         self._readings = [_Reading(tasks[id], *_bounds(tasks[id], baseline)) for id in held]
         counts = [reading.worst for reading in self._readings]
         self.base_rate = pass_rate(counts)
@@ -78,7 +80,27 @@ class Difference:
 
     @property
     def estimate(self) -> float:
-        """New minus base."""
+        """New minus base. Tasks weigh equally, and no follow-up dilutes the failure before it."""
+        rounds = min(len(reading.task.trials) for reading in self._readings)
+        means = []
+        for reading in self._readings:
+            task, seen, base = reading.task, reading.differences, _means(reading)[1]
+            if not self._sequential:
+                seen = seen[: max(rounds, task.record.trials - task.record.follow_ups)]
+            if not seen and task.count.trials:  # the run ended before its turn
+                first = task.trials[0]
+                is_paired = first.replayed != "none" and task.recorded
+                seen = [
+                    (first.outcome == "passed")
+                    - (_references(task, first)[1] if is_paired else base)
+                ]
+            if seen:
+                means.append(fmean(seen))
+        return fmean(means) if means else 0.0
+
+    @property
+    def _mean_of_turns(self) -> float:
+        """What the bets have seen so far. It is cheap enough to be asked at every turn."""
         return self._total / self._seen if self._seen else 0.0
 
     @property
@@ -87,7 +109,8 @@ class Difference:
         looks = [*self._looks, self._last]
         low = max(above.highest_floor(self._bar) for above, _ in looks)
         high = -max(below.highest_floor(self._bar) for _, below in looks)
-        return min(low, self.estimate), max(high, self.estimate)
+        estimate = self.estimate
+        return min(low, estimate), max(high, estimate)
 
     @property
     def is_untouched(self) -> bool:
@@ -188,6 +211,7 @@ class Difference:
         if not pending:
             self._total += passed - worst
             self._seen += 1
+            reading.differences.append(passed - worst)
         reading.touched += trials[0].replayed != "whole"
         reading.changed = reading.changed or not _is_as_recorded(task, trials[0])
         reading.from_start = trials[-1].replayed == "none"
@@ -206,7 +230,7 @@ class Difference:
         elif self.floor is not None and not side:
             self._wealth = self._above.wealth(self.floor)
             whole_round = self._above.turns >= len(self._readings)
-            if self._wealth >= self._bar and whole_round and self.estimate > self.floor:
+            if self._wealth >= self._bar and whole_round and self._mean_of_turns > self.floor:
                 self.side = "above"
         if self.side != side or not self._above.turns % len(self._readings):
             self._looks.append(self._last)
@@ -214,9 +238,9 @@ class Difference:
     def _has_dropped(self) -> bool:
         """Beyond the margin; or at all, and so far that ruling out the margin is not in sight."""
         level = -self._margin
-        if self.floor is not None and self.estimate <= self.floor + _NEAR * self._gap:
+        if self.floor is not None and self._mean_of_turns <= self.floor + _NEAR * self._gap:
             level = max(0.0, self.floor)
-        return self.estimate < level and self._below.wealth(-level) >= self._bar
+        return self._mean_of_turns < level and self._below.wealth(-level) >= self._bar
 
 
 def _bounds(task: PairedTask, baseline: Baseline) -> tuple[Count, Count]:

@@ -94,9 +94,12 @@ class PairedTest:
         return [task for task in self.tasks.values() if task.standing in standings]
 
 
-def paired_reasons(test: PairedTest, base: str, go_on: str) -> list[Reason]:
-    """`base` names the baseline, and `go_on` says how to get more trials."""
-    reasons = [*_about_tasks(test, base, go_on)]
+def paired_reasons(
+    test: PairedTest, base: str, go_on: str, outages: Mapping[str, int] | None = None
+) -> list[Reason]:
+    """`base` names the baseline, and `go_on` says how to get more trials. `outages` has, by task,
+    the trials in which the provider erred."""
+    reasons = [*_about_tasks(test, base, go_on, outages or {})]
     if difference := test.difference:
         reasons += _about_suite(difference, test.policy, base, go_on)
         if test.policy.reuses and test.policy.confidence:
@@ -113,13 +116,20 @@ def _listed(tasks: Sequence[PairedTask]) -> str:
     return shorten(", ".join(named), 500)
 
 
-def _about_tasks(test: PairedTest, base: str, go_on: str) -> Iterator[Reason]:
+def _broken(task: PairedTask, base: str, outages: int) -> str:
+    name = task.record.name
+    if 2 * outages > task.failed:
+        erred = f"the provider erred in {counted(outages, 'trial')}"
+        return f"{name} is below {base} ({_counts(task)}), because {erred}."
+    accept = f"To accept that: --eval-tolerate {shlex.quote(name)}"
+    return f"{name} has broken since {base} ({_counts(task)}). {accept}"
+
+
+def _about_tasks(
+    test: PairedTest, base: str, go_on: str, outages: Mapping[str, int]
+) -> Iterator[Reason]:
     broken = test.broken()
-    texts = [
-        f"{task.record.name} has broken since {base} ({_counts(task)}). To accept that: "
-        f"--eval-tolerate {shlex.quote(task.record.name)}"
-        for task in broken
-    ]
+    texts = [_broken(task, base, outages.get(task.record.id, 0)) for task in broken]
     yield from (Reason("block", text) for text in name_some(texts, "tasks have broken"))
     is_paired = test.difference is not None
     if doubtful := [t for t in test.that_stand("suspect", "failing") if t not in broken]:
@@ -156,9 +166,11 @@ def _about_suite(test: Difference, policy: Policy, base: str, go_on: str) -> Ite
             f"{points(high)} {sure}" + (f", and {allowed}." if policy.margin else "."),
         )
     elif test.side == "below":
-        yield Reason("block", f"The pass rate has risen too little from {base}: {allowed}.")
+        moved = "risen too little" if test.estimate >= 0 else f"dropped by {points(test.estimate)}"
+        yield Reason("block", f"The pass rate has {moved} from {base}: {allowed}.")
     elif test.is_untouched:
-        text = f"The change touched no trial of {base}, and each came out as it was recorded."
+        change = "In the tasks that are compared, the change" if test.leaves_out else "The change"
+        text = f"{change} touched no trial of {base}, and each came out as it was recorded."
         yield Reason("ship", f"{text} In what they never did, a drop of {points(low)} is possible.")
     elif test.side == "above" and test.assumed:
         yield Reason(
@@ -207,10 +219,9 @@ def _about_thresholds(test: PairedTest, difference: Difference, go_on: str) -> I
         text = f"{counted(as_seen, 'untouched task')} met the pass rate required of each"
         yield Reason(None, f"{text} as recorded, for which no confidence is claimed.")
     if required := policy.min_pass_rate:
+        compared = difference.base_rate + difference.estimate
         rate = fmean(
-            difference.base_rate + difference.estimate
-            if difference.compares(task)
-            else task.passed / max(1, task.count.trials)
+            compared if difference.compares(task) else task.passed / max(1, task.count.trials)
             for task in test.tasks.values()
         )
         text = f"The pass rate is {percent(rate)}, and {percent(required)} is required."
