@@ -5,6 +5,7 @@ import random
 import shutil
 
 import pytest
+from support.model_server import Reply, error
 
 from evalpyramid._statistics.separation import chance
 from evalpyramid._why.search import Search
@@ -112,6 +113,80 @@ def test_it_spends_nothing_where_the_replay_passes_or_differs(
     assert "no step to find" in project.command("why", "--trial", 2, "--fork").err
     assert "Add --fork" in project.command("why", "--budget", 1).err
     assert model_server.requests == []
+
+
+def test_a_bad_key_stops_it_and_leaves_no_forks(project, lost, model_server, monkeypatch):
+    lost()
+    model_server.script(error(401, "Revoked."))
+    revoked = fork(project)
+    assert (revoked.code, "with 401" in revoked.err, "key" in revoked.err) == (2, True, True)
+    with monkeypatch.context() as unset:
+        unset.delenv("URL")
+        crashed = fork(project)
+    assert crashed.code == 2
+    assert "ended before model call 1, which the trial made: KeyError: 'URL'" in crashed.err
+    model_server.script("right")
+    mended = fork(project, "--max-trials", 1, "--json")
+    assert "Going on from" not in mended.err
+    assert all(one["passed"] == (one["kept"] < 2) for one in mended.json()["forks"])
+
+
+FLAKY = """
+import json, os, urllib.request
+import evalpyramid as ep
+
+def lookup():
+    with open("lookups.log", "a") as log:
+        log.write(".")
+    return "unknown" if os.path.getsize("lookups.log") <= {failures} else "shipped"
+
+def agent(message):
+    said = [{{"role": "user", "content": message}}]
+    while True:
+        body = json.dumps({{"model": "scripted", "messages": said}}).encode()
+        answer = urllib.request.urlopen(os.environ["URL"] + "/chat/completions", body)
+        said.append(last := json.load(answer)["choices"][0]["message"])
+        if not last.get("tool_calls"):
+            return last["content"]
+        id = last["tool_calls"][0]["id"]
+        said.append({{"role": "tool", "tool_call_id": id, "content": lookup()}})
+
+@ep.task("Where is it?", agent=agent, trials=1)
+def test_way(trial):
+    assert "shipped" in trial.reply
+"""
+
+
+@pytest.fixture
+def flaky(project, model_server, monkeypatch):
+    """Stores a trial whose model repeats a tool, which fails only so many times."""
+
+    def run(failures):
+        model_server.script(lambda got: "".join(got.results) or Reply(calls=[("lookup", {})]))
+        monkeypatch.setenv("URL", model_server.openai_url)
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        project.write(".gitignore", "*.log")
+        project.write("app.py", "")
+        project.write("test_it.py", FLAKY.format(failures=failures))
+        project.pytest()
+
+    return run
+
+
+@pytest.mark.parametrize("failures", [1, 4], ids=["in the replays", "in a later fork"])
+def test_a_tool_that_varies_is_named(project, flaky, failures):
+    flaky(failures)
+    found = fork(project, "--json").json()
+    assert (found["step"], found["finding"]) == (None, "not the model")
+    assert found["tool"] == {"name": "lookup", "results": ["unknown", "shipped"]}
+    assert (found["live_calls"] > 0) == (failures == 4)
+
+
+def test_in_a_changed_project_a_tool_varies_only_if_its_replays_differ(project, flaky):
+    flaky(2)
+    project.write("app.py", "CHANGED = True")
+    assert "Not the model: the result of `lookup` varies." in fork(project).text
+    assert "Today's code cannot replay this trial" in fork(project).err
 
 
 def test_forks_and_audits_run_the_code_of_a_copy(project, lost, monkeypatch, tmp_path):

@@ -40,7 +40,9 @@ class ForkSession(RunSession):
             entries = self.run.open_store().tallies.entries(self.run.id)
             ids = [entry.id for entry in entries if entry.grade]
             if len(ids) == len(self._round.kept):
-                self._answer.write_text(json.dumps(ids))
+                settings = self.run.settings
+                found = {"patterns": settings.replay_patterns, "ignored": settings.ignore_changes}
+                self._answer.write_text(json.dumps({"trials": ids, **found}))
 
 
 if __name__ == "__main__":

@@ -66,6 +66,14 @@ class Fork:
     said: str = ""  # by the model, in the first live call
 
 
+@dataclass
+class VaryingTool:
+    """A tool that gave two results to the same call."""
+
+    name: str
+    results: list[str]
+
+
 Finding: TypeAlias = Literal[
     "step", "no single step", "fails from the start", "not the model", "undecided"
 ]
@@ -81,6 +89,7 @@ class Doom:
     likeliest: int | None = None  # the step, from 1, even if the search has not settled on it
     probability: float = 1.0  # of the finding; if undecided, of the likeliest step
     stopped: str | None = None  # why it is undecided
+    tool: VaryingTool | None = None  # why it is not the model, if that was seen
 
     @property
     def step(self) -> int | None:

@@ -63,6 +63,15 @@ def write_doom(page: Page, trial: TrialRecord, doom: Doom) -> None:
         page.gap()
         for title, count in zip(("Before it", "After it"), sides, strict=True):
             page.line(f"{title:<11}", _rate(count))
+    elif tool := doom.tool:
+        page.paragraph(f"Not the model: the result of `{tool.name}` varies.", style="bold")
+        for title, text in zip(("It gave", "And to the same call"), tool.results, strict=True):
+            page.heading(title)
+            page.block(text, indent=2, most_lines=_MOST_LINES)
+        page.gap()
+        page.paragraph(
+            "If that difference is harmless, match it in replay_patterns and fork again."
+        )
     elif doom.finding == "undecided":
         page.paragraph(f"Undecided. {doom.stopped}", style="bold")
         page.line(f"The likeliest step is call {doom.likeliest}, at {percent(doom.probability)}.")
@@ -98,6 +107,7 @@ def doom_json(trial: TrialRecord, doom: Doom) -> Json:
         "trial": trial.number,
         "step": doom.step,
         "finding": doom.finding,
+        "tool": doom.tool and vars(doom.tool),
         "probability": doom.probability,
         "stopped": doom.stopped,
         "model_calls": doom.calls,

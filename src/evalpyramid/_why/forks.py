@@ -8,15 +8,18 @@ from pathlib import Path
 from statistics import fmean
 
 from evalpyramid._engine.forks import Round
+from evalpyramid._engine.project import changed_files, tracked_files
 from evalpyramid._engine.relaunch import relaunch, root_today
+from evalpyramid._engine.reuse import differing
 from evalpyramid._errors import Error
-from evalpyramid._records.causes import Doom, Fork
+from evalpyramid._records.causes import Doom, Fork, VaryingTool
 from evalpyramid._records.describe import counted, dollars, percent, shorten
-from evalpyramid._records.evidence import Evidence, ModelCall, total_cost
-from evalpyramid._records.runs import Count, RunRecord, TrialRecord
+from evalpyramid._records.evidence import Evidence, total_cost
+from evalpyramid._records.runs import Count, RunRecord, TaskRecord, TrialRecord
 from evalpyramid._records.values import fingerprint
 from evalpyramid._store.store import Store
 from evalpyramid._traces.recorded import said_in
+from evalpyramid._why.departures import model_calls, varying_tool, was_refused, why_no_evidence
 from evalpyramid._why.search import Search
 
 MAX_TRIALS = 60
@@ -49,9 +52,11 @@ class Forker:
         self._trial = trial
         self._root = root_today(store, run, project)
         self._say = say
-        self._calls = len(_model_calls(trial.evidence))
+        self._calls = len(model_calls(trial.evidence))
         self._code = ""  # a fingerprint of the task and the project, as the last round found them
         self._forks: list[Fork] = []
+        self._on_course: list[Evidence] = []  # the replays, and the trial if its code is today's
+        self._tool: VaryingTool | None = None
 
     def search(self, max_trials: int | None, budget: float | None) -> Doom:
         others = [
@@ -61,21 +66,32 @@ class Forker:
         ]
         passed = [entry.id for entry in others if entry.outcome == "passed"]
         passes = map(self._store.trials.evidence, islice(passed, _PASSES_READ))
-        worth = max(self._calls, fmean([len(_model_calls(one)) for one in passes] or [0]))
+        worth = max(self._calls, fmean([len(model_calls(one)) for one in passes] or [0]))
         most_calls = (max_trials or MAX_TRIALS) * worth
         self._announce(worth, most_calls, budget)
         replays = self._play([self._calls] * _REPLAYS)
-        if any(fork.passed for fork in replays):
-            return Doom("not the model", self._calls, replays)
+        if self._tool or any(fork.passed for fork in replays):
+            return self._not_the_model(replays)
         graded = sum(entry.outcome != "pending" for entry in others)
         search = Search(self._calls, worth, Count(len(passed), graded))
         stopped = self._go_on(search, most_calls, budget)
+        if self._tool:
+            return self._not_the_model(replays)
         beliefs = search.beliefs()
         best = next(iter(beliefs))
         step = next(answer for answer in beliefs if isinstance(answer, int))
         finding = "undecided" if stopped else "step" if isinstance(best, int) else best
         belief = beliefs[step if stopped else best]
         return Doom(finding, self._calls, [*self._forks, *replays], step, belief, stopped)
+
+    def _not_the_model(self, replays: list[Fork]) -> Doom:
+        if self._tool:  # earlier forks may have failed by that tool, so none is gone on from
+            self._keep([])
+        return Doom("not the model", self._calls, [*self._forks, *replays], tool=self._tool)
+
+    def _keep(self, forks: list[Fork]) -> None:
+        found = {"code": self._code, "forks": [*map(asdict, forks)]}
+        self._store.forks.put(str(self._trial.id), found, run=self._run.id)
 
     @property
     def _price(self) -> float | None:
@@ -107,12 +123,11 @@ class Forker:
 
     def _go_on(self, search: Search, most_calls: float, budget: float | None) -> str | None:
         """Until the answer is settled. Gives why it stopped short of that, if it did."""
-        key, kept = str(self._trial.id), self._store.forks
-        earlier = kept.get(key)
-        if earlier and earlier["code"] == self._code:
+        earlier = self._store.forks.get(str(self._trial.id)) or {"forks": []}
+        if earlier["forks"] and earlier["code"] == self._code:
             self._forks = [Fork(**fork) for fork in earlier["forks"]]
             self._say(f"Going on from {counted(len(self._forks), 'earlier fork')}.")
-        elif earlier:
+        elif earlier["forks"]:
             self._say("The project has changed since the earlier forks, so they are not used.")
         waiting = self._forks[::-1]
         while places := search.next_round():
@@ -120,11 +135,9 @@ class Forker:
                 if stopped := self._why_stop(sum(map(search.cost, places)), most_calls, budget):
                     return stopped
                 self._forks += (forks := self._play(places))
-                kept.put(
-                    key,
-                    {"code": self._code, "forks": [*map(asdict, self._forks)]},
-                    run=self._run.id,
-                )
+                if self._tool:
+                    return None
+                self._keep(self._forks)
             else:  # round by round, so that the search takes the same course
                 forks = [waiting.pop() for _ in places[: len(waiting)]]
             for fork in forks:
@@ -153,45 +166,59 @@ class Forker:
         asked = Round(str(store.folder), self._run.id, trial.task, trial.id, places)
         with tempfile.TemporaryDirectory() as folder, Store(Path(folder), create=True) as scratch:
             try:
-                ids = relaunch(store, self._run, self._root, "forks", vars(asked), Path(folder))
+                answer = relaunch(store, self._run, self._root, "forks", vars(asked), Path(folder))
             except KeyboardInterrupt:
                 self._say(f"Interrupted. {_GO_ON}")
                 raise
             run = scratch.runs.get("latest").id
-            self._code = fingerprint(
-                [scratch.project_files.get(run), scratch.runs.tasks(run)[0].fingerprints]
-            )
-            return [
-                self._read(kept, scratch.trials.get(id))
-                for kept, id in zip(places, ids, strict=True)
-            ]
+            files, task = scratch.project_files.get(run), scratch.runs.tasks(run)[0]
+            played = [*zip(places, map(scratch.trials.get, answer["trials"]), strict=True)]
+        self._code = fingerprint([files, task.fingerprints])
+        if not self._on_course:  # these are the whole replays
+            self._on_course = [fork.evidence for _, fork in played]
+            if self._is_unchanged(files or {}, task, answer["ignored"]):
+                self._on_course.insert(0, trial.evidence)
+        for kept, fork in played:
+            found = varying_tool(fork.evidence, kept, self._on_course, answer["patterns"])
+            self._tool = self._tool or found
+        for kept, fork in () if self._tool else played:
+            self._refuse_astray(kept, fork)
+        return [_read(kept, fork) for kept, fork in played]
 
-    def _read(self, kept: int, trial: TrialRecord) -> Fork:
-        assert trial.grade
-        evidence, failure = trial.evidence, trial.evidence.failure
-        live = [(part, call) for part, call in _model_calls(evidence) if not call.replayed]
-        played = len(_model_calls(evidence)) - len(live)
+    def _is_unchanged(self, files: dict[str, str], task: TaskRecord, ignored: list[str]) -> bool:
+        before = self._store.project_files.get(self._run.id) or {}
+        tracked = tracked_files(self._root, self._run.commit, before)
+        changed = tracked.intersection(changed_files(before, files, ignored))
+        return not (changed or differing(self._task, task) - {"checks"})
+
+    def _refuse_astray(self, kept: int, fork: TrialRecord) -> None:
+        """Before any fork of its round is counted or kept."""
+        evidence, failure = fork.evidence, fork.evidence.failure
+        calls = [call for _, call in model_calls(evidence)]
+        played = sum(call.replayed for call in calls)
         if failure and failure.kind == "no recording":
             raise Error(f"Today's code cannot replay this trial, or fork it. {failure.message}")
-        if played < kept < self._calls and live:
+        if played < kept < self._calls and played < len(calls):
             why = next((p.recording.differed for p in evidence.parts if p.recording), None)
             raise Error(f"Model call {played + 1} of this trial cannot be kept in a fork: {why}.")
-        if trial.grade.erred in ("provider", "judge"):
-            said = (
-                failure.message
-                if failure
-                else next(c.message for c in trial.grade.checks if c.erred)
-            )
-            raise Error(f"The {trial.grade.erred} erred in a fork: {shorten(said, 400)}\n{_GO_ON}")
-        used = [one for part in evidence.parts for one in part.usage if not one.replayed]
-        used += trial.grade.usage
-        passed = trial.grade.outcome in ("passed", "pending")  # no person is asked about a fork
-        said = shorten(said_in(*live[0]), 2_000) if live else ""
-        return Fork(kept, passed, len(live), total_cost(used) if used else 0.0, said)
+        if not _has_passed(fork) and (why := why_no_evidence(fork, kept, self._trial.evidence)):
+            raise Error(f"{why}\nThat round of forks does not count. {_GO_ON}")
 
 
-def _model_calls(evidence: Evidence) -> list[tuple[Evidence, ModelCall]]:
-    return [(part, call) for part in evidence.parts for call in part.model_calls]
+def _has_passed(trial: TrialRecord) -> bool:
+    assert trial.grade
+    return trial.grade.outcome in ("passed", "pending")  # no person is asked about a fork
+
+
+def _read(kept: int, trial: TrialRecord) -> Fork:
+    assert trial.grade
+    live = [(part, call) for part, call in model_calls(trial.evidence) if not call.replayed]
+    if (failure := trial.evidence.failure) and failure.kind == "no recording":
+        live = []  # the request was not sent
+    used = [one for part in trial.evidence.parts for one in part.usage if not one.replayed]
+    used += trial.grade.usage
+    said = shorten(said_in(*live[0]), 2_000) if live else ""
+    return Fork(kept, _has_passed(trial), len(live), total_cost(used) if used else 0.0, said)
 
 
 def _refuse_unforkable(run: RunRecord, trial: TrialRecord) -> None:
@@ -206,8 +233,13 @@ def _refuse_unforkable(run: RunRecord, trial: TrialRecord) -> None:
             f"{which} was lost because the {grade.erred} erred, and not by its model. "
             "`evalpyramid show` says how."
         )
-    if not run.records or not _model_calls(trial.evidence):
+    if not run.records or not model_calls(trial.evidence):
         raise Error(
             f"{which} has no recorded model call to fork from: it was imported, its agent called "
             "no model, or it was run with record = false or by an earlier release."
+        )
+    if was_refused(last := model_calls(trial.evidence)[-1][1]):
+        raise Error(
+            f"{which} was lost because the provider refused a call with {last.status}, and not by "
+            "its model. Check the key, and run it again."
         )
