@@ -8,7 +8,7 @@ from scripted_model import DECLINE
 
 def scripted_judge(prompt):
     blocks = dict(re.findall(r"<([a-z_]+)-\w+>\n(.*?)\n</\1-", prompt, re.DOTALL))
-    claim = blocks.get("claim", blocks["reply"])
+    claim = blocks.get("claim") or blocks["reply"]
     if claim == DECLINE:
         return {"reason": "Scripted.", "verdict": "no claim" if "claim" in blocks else "yes"}
     sources = blocks.get("sources") or blocks["tool_log"]

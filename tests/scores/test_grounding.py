@@ -57,6 +57,7 @@ def test_each_claim_is_asked_about_once_and_the_unsupported_are_named(project, m
         "errored",
         "failed",
     ]
+    assert "no fact: - “Hello!”" in project.command("show", "--task", "true", "--trial", 1).text
     shown = project.show()
     scores = shown["scores"]
     assert [task["mean"] for task in scores["supported"]["tasks"].values()] == [1, 0.5, None, 0]

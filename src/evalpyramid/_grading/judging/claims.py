@@ -1,4 +1,4 @@
-"""Grounding, claim by claim. Code splits the reply, so that a judge cannot pass over a claim."""
+"""Grounding, claim by claim. Code splits the reply, so that a judge must answer for each part."""
 
 import json
 import re
@@ -45,8 +45,8 @@ class Claims(Form):
     _WORDS = ("yes", "no", "no claim", "unknown")
     schema = word_schema(key, _WORDS)
     instruction = (
-        "Answer for the claim block alone. It is one part of the reply, which is shown only so "
-        "that you can tell what it refers to. Use the sources, and nothing that you know. "
+        "Compare the claim block with the sources block. Text before the claim is shown only so "
+        "that you can tell what it refers to. Only the sources can support it. "
         f'{ANSWER_WITH} "verdict": "yes" if the sources state or plainly imply all of the claim; '
         '"no" if they contradict any of it or do not say; "no claim" if it states no fact, as a '
         'greeting, a question or "I do not know"; or "unknown" if the material cannot settle it.'
@@ -60,7 +60,13 @@ class Claims(Form):
         self.shown = f"The sources: {shorten(', '.join(sources), 500) or 'none'}"
 
     def layouts(self, reply: str) -> list[list[Block]]:
-        return [[self._sources, Block("reply", reply), Block("claim", c)] for c in self._claims]
+        """Never the whole reply, in which a judge would find the claim and take it for support."""
+        layouts = []
+        for index, claim in enumerate(self._claims):
+            earlier = " ".join(self._claims[:index])
+            context = [Block("before_the_claim", earlier)] if earlier else []
+            layouts.append([*context, self._sources, Block("claim", claim)])
+        return layouts
 
     def normalise(self, value: Json) -> Json:
         return one_of(self._WORDS, value)
@@ -81,4 +87,6 @@ class Claims(Form):
             reason = f"Not settled, {len(unsettled)} of {total}:{''.join(unsettled)}"
             return Vote("unknown", reason, "unknown")
         reason = f"Supported, {total} of {total}:{''.join(held)}" if held else "It makes no claim."
+        if waived := lines["no claim"]:  # shown, since a weak judge calls a fact no claim
+            reason += f"\nTaken to state no fact:{''.join(waived)}"
         return Vote("pass", reason, "yes", score=score)
