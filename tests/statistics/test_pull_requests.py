@@ -302,6 +302,7 @@ def test_a_task_that_the_baseline_lost_must_pass_though_the_agent_caught_the_err
     assert (decision, shop.live_tasks) == ("block", {"a"})
     assert "test_reply[a] must pass every trial" in text
     assert "too few verdicts on" in text
+    assert shop.project.command("gate", "--min-pass-rate", 0.5).code == 1
 
 
 @pytest.mark.parametrize(

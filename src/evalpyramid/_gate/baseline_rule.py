@@ -171,7 +171,7 @@ def _unpaired(
     removed = [f"{task} (critical)" for task in critical]
     removed += [task for task in comparison.removed if task not in critical]
     for tasks, unexplained, where in (
-        (lost, lost, f"that {base} has too few verdicts on, held to the rules for a new task"),
+        (lost, lost, f"that {base} has too few verdicts on"),
         (added, comparison.added, f"of this run, and not in {base}"),
         (removed, missing, f"of {base}, and not here"),
     ):

@@ -161,6 +161,8 @@ class Policy:
             return 1.0
         if task.min_pass_rate is not None:
             return task.min_pass_rate
+        if self.rests_on_baseline and task.id in self.baseline.get("lost_tasks", ()):
+            return 1.0  # a suite's threshold would let it break unseen
         if self.reuses and task.id in self.baseline["tasks"]:
             return None
         return 1.0 if self.min_pass_rate is None else None
