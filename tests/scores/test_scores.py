@@ -136,6 +136,21 @@ def test_a_drop_is_paired_by_task(project):
     assert "another better=" in run(project, [0, 0, 0, 0], *BASE, rule=rule, better="lower")[1]
 
 
+def test_a_fall_in_tasks_that_never_varied_is_not_put_down_to_chance(project):
+    baseline(project, [1] * 5, "--eval-trials", 10)
+    rule = "max_score_drops = { s = 0.05 }"
+    assert run(project, [0, 0, 0, 1, 1], *BASE, rule=rule)[0] == "undecided"
+    decision, text = run(project, [0, 1, 1, 1, 1], *BASE, rule=rule)
+    assert (decision, "The drop of 0.2 could be chance, but" in text) == ("ship", True)
+    rule = "max_score_drops = { s = 0 }"
+    decision, text = run(project, [0, 1, 1, 1, 1], *BASE, *SURE, rule=rule)
+    assert (decision, "Only a gain rules out every drop" in text) == ("undecided", True)
+    rule = "max_score_drops = { s = 5 }\nmin_scores = { s = 0 }"
+    decision, text = run(project, [0] * 5, *BASE, rule=rule)
+    assert decision == "undecided"
+    assert all(f"a limit of {limit}, which no score from 0 to 1" in text for limit in (5, 0))
+
+
 def test_a_drop_with_nothing_to_drop_from_is_no_ship(project):
     rule = "max_score_drops = { s = 0.05 }"
     assert run(project, ["skip"] * 3, rule=rule)[0] == "undecided"

@@ -25,6 +25,7 @@ from evalpyramid._records.describe import counted, figure, percent
 from evalpyramid._statistics import means
 
 _SLACK = 1e-9
+_SHUFFLE_SHARE = 0.2  # of the risk of stopping an unchanged agent, for the permutation test
 _DECLARE = "Declare its range: trial.score(..., between=(LEAST, MOST))."
 _WRITE_ANEW = "Write it anew: evalpyramid baseline --output FILE"
 
@@ -61,6 +62,8 @@ def _unusable(results: Results, name: str, setting: str) -> Reason | None:
 def _floor(results: Results, name: str, floor: float) -> Reason:
     score, confidence = results.scores[name], results.policy.confidence
     tasks, sign, limits = [*score.tasks.values()], score.sign, ScoreRange.of(score)
+    if limits.is_known and sign * (floor - limits.ends[sign < 0]) <= 0:
+        return _cannot_fail("min_scores", name, floor, limits)
 
     def excess(side: int) -> float:
         """By how much it is better than the floor, at its worst (-1) or at its best (1)."""
@@ -115,15 +118,32 @@ def _drop(
     if unpaired:
         text += f" Not compared: {counted(len(unpaired), 'task')} without it in the baseline."
     change = PairedScore(before, after, now.sign, ScoreRange.of(now, old), results.confidence)
+    if change.limits.is_known and tolerated >= change.limits.ends[1] - change.limits.ends[0]:
+        return _cannot_fail("max_score_drops", name, tolerated, change.limits)
     if change.is_worse_than(tolerated):
         return Reason("block", f"{text} That is beyond chance.")
     doubt = change.why_not_within(tolerated)
-    if not doubt and policy.confidence and tolerated:
+    if not doubt and policy.confidence:
         doubt = _why_not_shown(results, comparison, change, tolerated)
     if doubt:
         return Reason("undecided", f"{text} {doubt}")
-    is_over = change.loss(at_worst=True) > tolerated + _SLACK
-    return Reason("ship", f"{text} The drop could be chance." if is_over else text)
+    if (loss := change.loss(at_worst=True)) > tolerated + _SLACK:
+        text += (
+            f" The drop of {figure(loss)} could be chance, but one of {figure(change.most_loss())} "
+            "is not ruled out. Raise --eval-trials, here and in the baseline, and add "
+            "--eval-confidence to ship only when it is."
+        )
+    return Reason("ship", text)
+
+
+def _cannot_fail(setting: str, name: str, limit: float, limits: ScoreRange) -> Reason:
+    low, high = limits.ends
+    return Reason(
+        "undecided",
+        f"{setting} gives {name!r} a limit of {limit:g}, which no score from {low:g} to {high:g} "
+        "can fail. Give it in the score's units, as 0.05 for 5%, or declare a wider range: "
+        "trial.score(..., between=(LEAST, MOST)).",
+    )
 
 
 class PairedScore:
@@ -157,6 +177,10 @@ class PairedScore:
         low, high = means.change_interval(*self._filled[True], self.limits.ends, self._confidence)
         return -low if self._sign > 0 else high
 
+    def _is_rare_when_shuffled(self) -> bool:
+        higher, lower = self._filled[True][:: self._sign]
+        return means.chance_of_fall(higher, lower) <= _SHUFFLE_SHARE * (1 - self._confidence)
+
     def why_not_within(self, tolerated: float) -> str | None:
         """A drop beyond the tolerated one is excused only where chance is seen to explain it."""
         loss, chance = self.loss(at_worst=True), self.chance(at_worst=True)
@@ -166,7 +190,7 @@ class PairedScore:
             return _if_missing(self.limits)
         if chance == inf:
             return "There are too few trials to tell that from chance: raise --eval-trials."
-        if loss > chance + _SLACK:
+        if loss > chance + _SLACK or self._is_rare_when_shuffled():
             return "The drop is real, and more trials would tell whether it is too large."
         return None
 
@@ -183,10 +207,10 @@ def _why_not_shown(
         return doubt
     if (most := change.most_loss()) <= tolerated + _SLACK:
         return None
-    return (
-        f"It could be worse by {figure(most)} at {percent(results.confidence)} confidence. More "
-        "trials, here and in the baseline, would narrow that."
-    )
+    text = f"It could be worse by {figure(most)} at {percent(results.confidence)} confidence."
+    if not tolerated:
+        return f"{text} Only a gain rules out every drop: tolerate a small one, such as 0.05."
+    return f"{text} More trials, here and in the baseline, would narrow that."
 
 
 def _repeats(results: Results, score: ScoreValues) -> int:

@@ -4,7 +4,7 @@ Values come as a list for each task, and none may be empty. Tasks weigh equally.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from math import fsum, inf, sqrt
+from math import exp, fsum, inf, log, sqrt
 from typing import TypeAlias
 
 from evalpyramid._statistics.intervals import Cluster, Interval, clusters_interval, clusters_of
@@ -95,6 +95,32 @@ def chance_margin(base: ByTask, new: ByTask, confidence: float) -> float:
     share = beta_quantile((pairs - 1) / 2, 0.5, 1 - confidence)
     student = sqrt((pairs - 1) * (1 - share) / share)
     return student * sqrt(max(variance * pairs / (pairs - 1), uneven)) / len(paired)
+
+
+def chance_of_fall(base: ByTask, new: ByTask) -> float:
+    """At most how often the mean falls so far if each task's values are dealt anew to the runs.
+
+    It is Chernoff's bound on a permutation test. Unlike Student's test, it sees that a task which
+    never varied in many trials is unlikely to do so by chance.
+    """
+    fall, draws = len(base) * (suite_mean(base) - suite_mean(new)), []
+    for old, now in zip(base, new, strict=True):
+        pool = [*old, *now]
+        centre, drawn = mean(pool), min(len(old), len(now))
+        weight = len(pool) / (len(old) * len(now)) * (1 if len(old) < len(now) else -1)
+        draws.append((drawn, [weight * (value - centre) for value in pool]))
+    largest = max(max(steps) for _, steps in draws)
+    if fall <= 0 or largest <= 0:
+        return 1.0
+
+    def log_bound(tilt: float) -> float:
+        total = -tilt * fall
+        for drawn, steps in draws:
+            top = max(steps)
+            total += drawn * (tilt * top + log(mean([exp(tilt * (s - top)) for s in steps])))
+        return total
+
+    return exp(min(0.0, *(log_bound(2.0**power / largest) for power in range(-6, 7))))
 
 
 def _variance(values: Sequence[float]) -> float:
