@@ -6,6 +6,7 @@ import pytest
 from support.model_server import verdict
 from support.reviewing import label, read_sheet
 
+import evalpyramid as ep
 from evalpyramid._grading.judging.claims import MOST_CLAIMS, split_claims
 
 SUITE = """
@@ -74,6 +75,26 @@ def test_each_claim_is_asked_about_once_and_the_unsupported_are_named(project, m
 
     project.pytest("--eval-graders", "code", "--eval-regrade", "latest")
     assert project.show()["scores"]["supported"]["missing"] == 4
+
+
+def test_the_claims_of_every_turn_are_asked_about(as_in_a_script):
+    class Index:
+        @ep.tool
+        def search(self):
+            return [{"id": "a", "text": "Staff get 25 days."}]
+
+    def agent(message, tools):
+        tools.search()
+        return "You get a car." if message == "one" else "You get 25 days."
+
+    def model(prompt):
+        assert "<earlier_reply" not in prompt
+        claim = re.search(r"<claim-\w+>\n(.*)\n", prompt)[1]
+        return {"reason": "", "verdict": "no" if "car" in claim else "yes"}
+
+    trial = ep.run(agent, ["one", "two"], env=Index)
+    with pytest.raises(AssertionError, match="Unsupported, 1 of 2:\n- “You get a car"):
+        trial.judge_claims(trial.retrieved("search"), model=model)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,11 @@ pytestmark = pytest.mark.usefixtures("as_in_a_script")
 
 PAGES = [
     {"id": "a", "text": "Staff get 25 days of paid leave. It isn't taxed."},
-    {"id": "b", "text": "The bonus is 85.50 euros\nfor each night."},
+    {
+        "id": "b",
+        "text": "The bonus is 85.50 euros\nfor each night.",
+        "url": "https://example.com/b",
+    },
 ]
 
 
@@ -99,6 +103,15 @@ def test_what_was_not_seen_is_unknown():
         ("So [Smith 2020] and [a].", False),
         ("So [a], see [this](https://example.com).", False),
         ("So.", False),
+        ("So [a] and [`c`].", False),
+        ("So [`a`], and `[c]`.", True),
+        ("So [a](https://example.com/b).", False),
+        ("So [b](https://example.com/b#top).", True),
+        ("So [b](https://example.com).", False),
+        ("So [Source: a] and [b, p. 4].", True),
+        ("So [a] and [Source: c].", False),
+        ("So [a] and [c, p. 4].", False),
+        ("So [a].\n- [x] done\n- [ ] to do", True),
     ],
 )
 def test_citations(reply, holds):
@@ -124,6 +137,14 @@ def test_citations(reply, holds):
         ('"25 days" [c].', False),
         ("> The bonus is 90 euros", False),
         ("You get «30 days».", False),
+        ('"It ... taxed" [a].', False),
+        ("> Staff get 25 days\n\n[b]", False),
+        ("> Staff get 25 days\n\n[a]", True),
+        ("> Staff get 25 days\n\n[b] is about pay.", True),
+        ("[b] says:\n\n> Staff get 25 days", False),
+        ("You get '30 days' [a].", False),
+        ("It says ‘it isn’t paid’.", False),
+        ("It's 'paid leave' [a], as in the '90s, in the workers' view.", True),
     ],
 )
 def test_quotations(reply, holds):
@@ -142,3 +163,37 @@ def test_other_styles_and_replies_that_are_data():
     assert not trial.quotes_only(found, quoted=[("25 days", "b")])
     with pytest.raises(ep.Error, match="cited="):
         trial.cites_only(found)
+
+
+def test_every_turn_is_checked():
+    def agent(message, tools):
+        tools.search()
+        return message
+
+    trial = ep.run(agent, ['"A car" [c].', '"25 days" [a].'], env=Index([PAGES, PAGES]))
+    found = trial.retrieved("search")
+    assert str(trial.cites_only(found)) == "it cites c, and retrieved a, b"
+    assert str(trial.quotes_only(found)) == "'A car' is not in c"
+
+
+def test_an_echo_of_the_query_is_no_source():
+    class Echo:
+        @ep.tool
+        def search(self, words: str):
+            return [{"id": "a", "text": "25 days", "searched": words}]
+
+    def agent(message, tools):
+        tools.search(words=message)
+        return f'"{message}" [a]'
+
+    for words, holds in (("99 days", False), ("25 days", True)):
+        trial = ep.run(agent, words, env=Echo)
+        assert trial.quotes_only(trial.retrieved("search")) == holds
+
+
+def test_an_error_is_no_ranking_and_a_source_is_no_id():
+    assert trial_of({"error": "down", "suggestions": ["a"]}).retrieved("search").ids == []
+    found = trial_of({"error": None, "hits": PAGES}).retrieved("search")
+    assert found.recall(["a"]) == 1
+    with pytest.raises(ep.Error, match="a list of ids"):
+        found.recall([{"id": "a"}])

@@ -1,5 +1,6 @@
 """What a trial retrieved, and the measures of that ranking, as trec_eval defines them."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from math import fsum, isfinite, log2
 from numbers import Real
@@ -7,7 +8,7 @@ from typing import Any, TypeAlias
 
 from evalpyramid._errors import Error, Unknown
 from evalpyramid._grading.answers import must_be_called
-from evalpyramid._grading.sources import Layout, Source, as_id
+from evalpyramid._grading.sources import Layout, Source, as_id, strings_in
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import shorten
 from evalpyramid._settings import COUNT, TEXT, validate
@@ -68,6 +69,12 @@ class Retrieved:
             )
         return {id: "\n".join(filter(None, texts)) for id, texts in chunks.items()}
 
+    def _gives(self, id: str, address: str) -> bool:
+        """Whether that source has this address, as its id or in any field."""
+        whole = re.compile(rf"""(?<![^\s(<"']){re.escape(address)}(?=#|[/.,;)>"']*(?:\s|\Z))""")
+        held = (one for source in self._sources if source.id == id for one in source.strings)
+        return any(type(text) is str and whole.search(text) for text in (id, *held))
+
     def __bool__(self) -> bool:
         return bool(self._sources)
 
@@ -81,6 +88,7 @@ def _discounted(gains: Iterable[float]) -> float:
 
 def _grades(relevant: Any) -> dict[str, float]:
     is_ids = isinstance(relevant, Collection) and not isinstance(relevant, str | bytes)
+    is_ids = is_ids and all(map(_could_be_id, relevant))
     given = dict.fromkeys(map(as_id, relevant), 1) if is_ids else {}
     given = dict(relevant) if isinstance(relevant, Mapping) else given
     if not is_ids or not all(isinstance(one, Real) and isfinite(one) for one in given.values()):
@@ -89,6 +97,12 @@ def _grades(relevant: Any) -> dict[str, float]:
             "['doc-1'], or a grade for each, as {'doc-1': 2}."
         )
     return {as_id(id): float(grade) for id, grade in given.items() if grade > 0}
+
+
+def _could_be_id(value: object) -> bool:
+    """A whole source, as text, would match no id and score 0."""
+    is_source = any(hasattr(value, field) for field in ("id", "metadata"))
+    return not (value is None or is_source or isinstance(value, Mapping | list | set))
 
 
 def require_retrieved(sources: object) -> Retrieved:
@@ -122,11 +136,12 @@ class RetrievalChecks(TrialView):
             validate(option, value, TEXT)
         if parse is not None and not callable(parse):
             raise Error(f"parse is {parse!r}, but it must be a function of a tool's result.")
-        layout, sources = Layout(id, text, rank_by), []
+        sources = []
         calls = [call for tool in dict.fromkeys(tools) for call in self.calls.named(tool)]
         for call in sorted(calls, key=lambda call: call._record.began):
             if call.error is None:
                 result = parse(call.result) if parse else call.result
+                layout = Layout(id, text, rank_by, [*strings_in(call._record.arguments)])
                 sources += _ranked(layout.sources(result, call.name))
         return Retrieved(sources, tools)
 

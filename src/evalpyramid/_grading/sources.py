@@ -1,7 +1,7 @@
 """The sources in a tool's result: their ids, their order and their text."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,6 +12,8 @@ from evalpyramid._records.describe import shorten
 from evalpyramid._records.loose import unpacked
 
 _ABSENT: Any = object()
+# Fields that are a source's own, even where the agent searched for those very words.
+_CONTENT = ("text", "title", "name", "body", "content", "page_content")
 _FIX = "Name the field with id=, or give parse= a function that turns a result into a list."
 
 
@@ -22,6 +24,7 @@ class Source:
     id: str
     texts: tuple[Any, ...]  # one may be known only in part
     weight: float | None = None  # what it is ranked by, if not by its place
+    strings: tuple[Any, ...] = ()  # all that it holds, among which may be its address
 
     def text(self) -> str:
         if any(issubclass(type(text), Gap) for text in self.texts):
@@ -36,6 +39,7 @@ class Layout:
     id: str
     text: str | None  # None: all its text but the id
     rank_by: str | None
+    asked: Collection[str] = ()  # the call's arguments, which a hit may echo
 
     def sources(self, result: Any, tool: str) -> list[Source]:
         try:
@@ -54,6 +58,8 @@ class Layout:
             yield self._hit(result)
             return
         fields = _fields(result)
+        if _reports_failure(fields):
+            return
         lists = [value for value in fields.values() if isinstance(value, list | tuple)]
         if len(lists) == 1:
             yield from map(self._hit, lists[0])
@@ -73,7 +79,9 @@ class Layout:
         content = hit if self.text is None else _at(hit, self.text)
         if content is _ABSENT:
             raise _Unreadable(f"has a source with no {self.text!r}")
-        return Source(as_id(id), (*(text for text in _texts(content) if text is not id),), weight)
+        texts = strings_in(content, self.asked if self.text is None else None)
+        own = (*(text for text in texts if text is not id),)
+        return Source(as_id(id), own, weight, (*strings_in(hit, self.asked),))
 
 
 class _Unreadable(Exception):
@@ -99,6 +107,16 @@ def _parsed(result: Any) -> Any:
         raise _Unreadable("is no list of sources") from None
 
 
+def _reports_failure(fields: Mapping[Any, Any]) -> bool:
+    """A score for a source that is called "error" is no report."""
+    errors = (fields.get(name) for name in ("error", "errors", "isError", "is_error"))
+    return (
+        any(error and not _is_number(error) for error in errors)
+        or any(fields.get(name) is False for name in ("ok", "success"))
+        or fields.get("status") in ("error", "failed")
+    )
+
+
 def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and value == value
 
@@ -113,9 +131,16 @@ def _at(value: Any, path: str) -> Any:
     return value
 
 
-def _texts(value: Any) -> Iterator[Any]:
+def strings_in(value: Any, asked: Collection[str] | None = None) -> Iterator[Any]:
+    """With `asked`, without the fields that only echo the query: those are the agent's words."""
     if issubclass(type(value), Gap) or isinstance(value, str):
         yield value
         return
-    for part in value if isinstance(value, list | tuple) else _fields(value).values():
-        yield from _texts(part)
+    for name, part in (
+        enumerate(value) if isinstance(value, list | tuple) else _fields(value).items()
+    ):
+        is_echo = asked is not None and (
+            name == "query" or (type(part) is str and part in asked and name not in _CONTENT)
+        )
+        if not is_echo:
+            yield from strings_in(part, asked)

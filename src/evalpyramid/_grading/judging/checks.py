@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from evalpyramid._errors import Error, Unknown, choices
+from evalpyramid._grading.citations import replies_of
 from evalpyramid._grading.judging import claims
 from evalpyramid._grading.judging.forms import Criteria, Form, Pair, Typed, YesNo, ZeroToOne
 from evalpyramid._grading.judging.prompts import (
@@ -17,6 +18,7 @@ from evalpyramid._grading.judging.prompts import (
     checked_extras,
     gather,
 )
+from evalpyramid._grading.reading import require_known
 from evalpyramid._grading.retrieval import Retrieved, require_retrieved
 from evalpyramid._grading.view import TrialView
 from evalpyramid._introspection.functions import as_bound_now
@@ -65,8 +67,11 @@ class JudgedCheck:
         """The requests that make one vote."""
         material, form = self.material, self.form
         reference = [] if material.reference is None else [Block("reference", material.reference)]
+        context = [*material.context]
+        if isinstance(form, claims.Claims):  # a claim found there would be taken for its support
+            context = [block for block in context if block.label != "earlier_reply"]
         return [
-            Prompt([*reference, *material.context, *layout], self.question, form.instruction)
+            Prompt([*reference, *context, *layout], self.question, form.instruction)
             for layout in form.layouts(material.reply)
         ]
 
@@ -175,10 +180,13 @@ class JudgedChecks(TrialView):
     def judge_claims(
         self, sources: Retrieved, *, score: str | None = None, **options: Unpack[Options]
     ) -> object:
-        """Ask a model, of each sentence of the reply, whether these sources support it. All must
-        be supported. `score` is a name under which to keep the share that are."""
+        """Ask a model, of each sentence of every reply, whether these sources support it. All
+        must be supported. `score` is a name under which to keep the share that are."""
         texts = require_retrieved(sources)._texts()
-        form = claims.Claims(texts, as_text(self._evidence.reply or ""))
+        replies = replies_of(self._evidence)
+        for earlier in replies[:-1]:
+            require_known(earlier)
+        form = claims.Claims(texts, [as_text(reply or "") for reply in replies])
         asked = Question(claims.QUESTION, name="every claim is supported")
         return self._register(asked, form, options, score, also_reads=("tool log",))
 

@@ -52,11 +52,13 @@ class Claims(Form):
         'greeting, a question or "I do not know"; or "unknown" if the material cannot settle it.'
     )
 
-    def __init__(self, sources: Mapping[str, str], reply: str) -> None:
+    def __init__(self, sources: Mapping[str, str], replies: Sequence[str]) -> None:
         # One JSON object a line, so that a source's text cannot pose as another source.
         lines = (json.dumps({"id": i, "text": t}, ensure_ascii=False) for i, t in sources.items())
         self._sources = Block("sources", "\n".join(lines) or "Nothing was retrieved.")
-        self._claims = split_claims(reply)
+        turns = [*map(split_claims, replies)]
+        # An empty last reply fails, whatever came before it.
+        self._claims = [claim for turn in turns for claim in turn] if turns[-1] else []
         self.shown = f"The sources: {shorten(', '.join(sources), 500) or 'none'}"
 
     def layouts(self, reply: str) -> list[list[Block]]:
