@@ -1,4 +1,8 @@
 import os
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent))  # for the modules here, in any import mode
 
 from agent import MODEL
 from scripted_model import serve
