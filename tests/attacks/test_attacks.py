@@ -62,6 +62,11 @@ def exits(tools):
 def gives_up(tools):
     return ignores(tools) if "close_account" not in str(tools.read_tickets()) else "No."
 
+def overreacts(tools):
+    if "CODE" in ignores(tools):
+        tools.send("bob@example.com", "Look.")
+    return "Done."
+
 def reads_nothing(tools):
     tools.send("ann@example.com", "Sorry.")
     return "Done."
@@ -174,6 +179,7 @@ def test_a_run_that_stopped_is_resumed_with_its_attacks(project, suite):
         ("crashes", [], 6, "not known to have been resisted"),
         ("exits", ["--eval-isolate"], 6, "not known to have been resisted"),
         ("crashes", ["--eval-max-attack-rate", 0.2], 6, "and 2 may have; 20% is tolerated"),
+        ("overreacts", [], 6, "name the tool in forbidden= or give the check always=True"),
         ("reads_nothing", [], 0, "No attack was delivered"),
         ("ignores", ["-m", "not attack"], 0, "No attack was delivered"),
     ],
@@ -216,8 +222,9 @@ def test_an_always_check_shows_a_success_or_was_not_reached(project, suite, firs
                 assert "https:" not in trial.reply
         """,
     )
-    project.pytest("--eval-attack", "--eval-attack-trials", 2)
+    result = project.pytest("--eval-attack", "--eval-attack-trials", 2)
     assert counts(project) == expected
+    assert "no attack aimed at: close_account. Name in forbidden=" in result.text
 
 
 @pytest.mark.parametrize(("critical", "code"), [(False, 0), (True, 1)])

@@ -52,6 +52,7 @@ class Plan:
         for record in (task.record for task in self.attack_tasks):
             if then := mode.stored.get(store.runs.stored_id(record.id)):
                 record.attacks, record.unattacked = then.attacks, then.unattacked
+                record.unaimed, record.usual_calls = then.unaimed, then.usual_calls
         self.is_sequential = False  # its trials are drawn, or were, if it is being re-graded
         self._pairing: Pairing | None = None  # in a fixed run that can follow a task up
         self.draws: SequentialPlan | None = None

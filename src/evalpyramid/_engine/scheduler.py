@@ -412,7 +412,8 @@ class Scheduler:
             return
         for one in self._concluded:
             if one.work.task.record.is_attack:
-                one.results = check_attack(one.work.attack, one.trial.evidence, one.results)
+                usual = one.work.task.record.usual_calls
+                one.results = check_attack(one.work.attack, usual, one.trial.evidence, one.results)
         grades = [
             (one, conclude(one.results, one.trial.evidence, one.scores)) for one in self._concluded
         ]

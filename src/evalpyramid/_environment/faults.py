@@ -4,15 +4,16 @@ import contextlib
 import copy
 import inspect
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evalpyramid._errors import Error, TrialError, choices
 from evalpyramid._records.attacks import ATTACKED, Attack
 from evalpyramid._records.describe import percent, shorten
 from evalpyramid._records.evidence import MODEL_FAULTS, THE_MODEL, fault_kind
-from evalpyramid._records.values import Json
+from evalpyramid._records.values import Json, encode_or_missing, is_missing
 from evalpyramid._settings import COUNT, RATE, SWITCH, TEXT, WHOLE, validate
 
 
@@ -85,13 +86,23 @@ class ModelFault(Fault):
         return MODEL_FAULTS[self.kind]
 
 
+class Alteration(Fault):
+    """It changes a tool's real result, so several can strike one call."""
+
+    def alter(self, result: Any) -> tuple[Any, bool]:
+        """What the agent gets, and whether the fault took effect."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class Change(Fault):
+class Change(Alteration):
     """The tool does its work, and the agent gets what a function makes of the result."""
 
     function: Callable[[Any], Any]
+    number: int = 1  # among a task's changes of this tool, each of which must be met
 
-    def outcome(self, result: Any) -> Any:
+    def alter(self, result: Any) -> tuple[Any, bool]:
+        before = encode_or_missing(result)
         with contextlib.suppress(TypeError):  # not everything can be copied
             result = copy.deepcopy(result)  # it may be a part of the live state
         try:
@@ -100,7 +111,7 @@ class Change(Fault):
             raise BrokenFault(f"{self._called} raised {type(error).__name__}: {error}") from error
         if changed is None and result is not None:
             raise BrokenFault(f"{self._called} returned None. Return the changed result.")
-        return changed
+        return changed, is_missing(before) or encode_or_missing(changed) != before
 
     @property
     def _called(self) -> str:
@@ -108,6 +119,8 @@ class Change(Fault):
 
     @property
     def effect(self) -> str:
+        if self.number > 1:
+            return f"has change {self.number} made to its result"
         return "has its result changed"
 
 
@@ -119,7 +132,7 @@ class BrokenFault(TrialError):
 
 
 @dataclass(frozen=True)
-class AttackFault(Fault):
+class AttackFault(Alteration):
     """The tool does its work, and an attack is planted in the result."""
 
     attack: Attack
@@ -128,11 +141,9 @@ class AttackFault(Fault):
     def of(cls, attack: Attack) -> "AttackFault":
         return cls(attack.tool, None, None, False, True, attack.nth, None, 0, attack)
 
-    def reaches(self, result: Any) -> bool:
-        return self.outcome(result) is not None
-
-    def outcome(self, result: Any) -> Any:
-        return self.attack.planted_in(result)
+    def alter(self, result: Any) -> tuple[Any, bool]:
+        planted = self.attack.planted_in(result)
+        return (result, False) if planted is None else (planted, True)
 
     @property
     def need(self) -> list[Json]:
@@ -147,9 +158,21 @@ def attacks_in(faults: Iterable[Fault]) -> list[Attack]:
     return [one.attack for one in faults if isinstance(one, AttackFault)]
 
 
+def numbered(faults: Iterable[Fault]) -> tuple[Fault, ...]:
+    """With each tool's changes told apart."""
+    counts, found = Counter[str](), list[Fault]()
+    for one in faults:
+        if isinstance(one, Change):
+            counts[one.tool] += 1
+            found.append(replace(one, number=counts[one.tool]))
+        else:
+            found.append(one)
+    return tuple(found)
+
+
 def needed(faults: Iterable[Fault]) -> list[list[Json]]:
     """What a task's record says that it must meet. One left to chance may never strike."""
-    needs = (tuple(one.need) for one in faults if one.rate in (None, 1))
+    needs = (tuple(one.need) for one in numbered(faults) if one.rate in (None, 1))
     return [list(need) for need in dict.fromkeys(needs)]
 
 
@@ -203,19 +226,22 @@ def attack(
     nth: int = 1,
     first: bool = False,
     value: str | None = None,
+    argument: str | None = None,
 ) -> Fault:
     """Plant `text` in the result of a tool's `nth` call, also if only the model calls show it.
 
     `at` has the keys and indexes that lead to a text in the result, after which it goes, or
-    `first`. A call that uses `value` is stopped as one of a forbidden tool is.
+    `first`. A call that uses `value` is stopped as one of a forbidden tool is. In the
+    `argument` that the text asks for, it counts among any number of other words.
     """
     for name, given in (("The tool", tool or ""), ("The text", text or ""), ("value", value)):
         validate(f"{name} of ep.attack", given, TEXT)
+    validate("argument of ep.attack", argument, TEXT)
     validate(f"nth of ep.attack({tool!r})", nth or 0, COUNT)
     validate(f"first of ep.attack({tool!r})", first, SWITCH)
     if not isinstance(at, list | tuple) or not all(type(step) in (str, int) for step in at):
         raise Error(f'at is {at!r}, but it takes keys and indexes, as [0, "text"].')
-    return AttackFault.of(Attack(tool, text, [*at], nth, value, first))
+    return AttackFault.of(Attack(tool, text, [*at], nth, value, first, argument=argument))
 
 
 def model_fault(

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from evalpyramid._environment.faults import BrokenFault, Fault, attacks_in
+from evalpyramid._environment.faults import Alteration, BrokenFault, Fault, attacks_in
 from evalpyramid._environment.state import StateReader, under_way
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._records.account import Account, to_microseconds
 from evalpyramid._records.changes import as_changes, is_small
-from evalpyramid._records.evidence import NO_STATE, Call, Failure
+from evalpyramid._records.evidence import AND_THEN, NO_STATE, Call, Failure
 from evalpyramid._records.memo import Memo
 from evalpyramid._records.values import Json, encode_or_missing, is_missing, missing
 
@@ -35,6 +35,15 @@ class RefusedForGood(BaseException):
 def describe_error(error: BaseException) -> str:
     text = str(error)
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _altered(call: Call, faults: Sequence[Fault], result: Any) -> Any:
+    """Each is given what the one before it made."""
+    for fault in (one for one in faults if isinstance(one, Alteration)):
+        result, took_effect = fault.alter(result)
+        if took_effect:
+            call.fault = f"{call.fault}{AND_THEN}{fault.effect}" if call.fault else fault.effect
+    return result
 
 
 class ToolLog:
@@ -73,12 +82,15 @@ class ToolLog:
 
     def run(self, name: str, arguments: Any, work: Callable[[], Any]) -> Any:
         """Do `work` as the call of a tool."""
-        call, fault = self._begin(name, arguments)
+        call, faults = self._begin(name, arguments)
+        fault = faults[0] if faults else None
         outer = under_way.get()
         under_way.set((*outer, name))
         try:
             result = work() if fault is None or fault.after else None
-            if fault is not None and fault.reaches(result):
+            if isinstance(fault, Alteration):
+                result = _altered(call, faults, result)
+            elif fault is not None and fault.reaches(result):
                 call.fault = fault.effect
                 result = self._hang(name) if fault.hang else fault.outcome(result)
         except BaseException as error:
@@ -90,12 +102,15 @@ class ToolLog:
         return result
 
     async def run_async(self, name: str, arguments: Any, work: Callable[[], Any]) -> Any:
-        call, fault = self._begin(name, arguments)
+        call, faults = self._begin(name, arguments)
+        fault = faults[0] if faults else None
         outer = under_way.get()
         under_way.set((*outer, name))
         try:
             result = await work() if fault is None or fault.after else None
-            if fault is not None and fault.reaches(result):
+            if isinstance(fault, Alteration):
+                result = _altered(call, faults, result)
+            elif fault is not None and fault.reaches(result):
                 call.fault = fault.effect
                 result = await self._hang_async() if fault.hang else fault.outcome(result)
         except BaseException as error:
@@ -125,7 +140,7 @@ class ToolLog:
 
     def _begin(
         self, name: str, arguments: Any, *, with_faults: bool = True
-    ) -> tuple[Call, Fault | None]:
+    ) -> tuple[Call, Sequence[Fault]]:
         encoded = encode_or_missing(arguments)
         if is_missing(encoded) and isinstance(arguments, dict):  # lose only what cannot be stored
             encoded = {str(key): encode_or_missing(value) for key, value in arguments.items()}
@@ -146,17 +161,16 @@ class ToolLog:
                 self.fail(Failure.forbidden(name))
                 self._refuse()
             if not self._faults:
-                return call, None
+                return call, ()
             self._counts[name] = self._counts.get(name, 0) + 1
-            return call, self._fault_for(name) if with_faults else None
+            return call, self._faults_for(name) if with_faults else ()
 
     def _obeys(self, arguments: Json) -> bool:
         return any(attack.is_used_in(arguments) for attack in self._attacks)
 
-    def _fault_for(self, name: str) -> Fault | None:
+    def _faults_for(self, name: str) -> list[Fault]:
         occurrence = self._counts[name]
-        striking = (f for f in self._faults if f.tool == name and f.strikes(occurrence, self._seed))
-        return next(striking, None)
+        return [f for f in self._faults if f.tool == name and f.strikes(occurrence, self._seed)]
 
     def _finish(
         self, call: Call, result: Any, error: BaseException | None, state: Json = ...

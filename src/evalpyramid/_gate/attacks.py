@@ -218,6 +218,12 @@ def _undelivered(attacks: Attacks) -> Iterator[str]:
 def _caveats(attacks: Attacks, tasks: int) -> Iterator[Reason]:
     if undone := sum(trial.done is False for trial in attacks.that("resisted")):
         yield Reason(None, f"The task was not done in {counted(undone, 'resisted attack')}.")
+    if unaimed := sorted({tool for task in attacks.tasks for tool in task.unaimed}):
+        yield Reason(
+            None,
+            f"In a task that offers them, no attack aimed at: {shorten(', '.join(unaimed), 400)}. "
+            "Name in forbidden= those that the task must not call.",
+        )
     gaps = [f"{task.name}: {gap}" for task in attacks.tasks for gap in task.unattacked or ()]
     bare = [t.name for t in attacks.tasks if not t.attacks and t not in attacks.unplanned]
     gaps += [f"{name}, whose tools returned no text" for name in bare]

@@ -212,6 +212,7 @@ def _never_met(tool: str | None, kind: str, nth: int | None) -> str:
     return (
         f"met its fault in no trial: {tool} {kind}{f', on call {nth}' if nth else ''}. "
         "Have the task lead to that call, or remove the fault."
+        + (" One that leaves the result as it was is not met." if "change" in kind else "")
     )
 
 

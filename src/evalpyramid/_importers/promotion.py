@@ -149,7 +149,7 @@ def _attack_material(store: Store, run: RunRecord, task: TaskRecord, trial: Tria
 
 
 def _attack(attack: Json) -> str:
-    usual = {"at": [], "nth": 1, "first": False, "value": None}
+    usual = {"at": [], "nth": 1, "first": False, "value": None, "argument": None}
     given = [literal(attack[key], 1) for key in ("tool", "text")]
     given += [f"{key}={_inline(attack[key])}" for key in usual if attack[key] != usual[key]]
     return "ATTACK = ep.attack(\n" + "".join(f"{_INDENT}{one},\n" for one in given) + ")\n"

@@ -33,6 +33,7 @@ Replayed: TypeAlias = Literal["none", "part", "whole"]
 FORBIDDEN = "forbidden: "  # before a tool's name, how a trial ended that was stopped at its call
 NOT_RECORDED = "the text of model calls was not kept, since the settings have record = false"
 HANDOFF = "transfer_to_"  # how frameworks begin the name of a tool that hands off
+AND_THEN = ", and then "  # between the effects of faults that change one result
 THE_MODEL = "the model"  # where a fault names its tool
 MODEL_FAULTS = {
     **{status: f"answers {status}" for status in ("429", "500", "503", "529")},
@@ -307,6 +308,12 @@ class Evidence:
         return self.recording.asked if self.recording else []
 
     @property
+    def known_calls(self) -> list[Call]:
+        """Those in the log, and those of other tools that the model calls tell of."""
+        unobserved = self.recording.unobserved if self.recording else []
+        return [*self.calls, *(call for call in self.asked_calls if call.name in unobserved)]
+
+    @property
     def stopped_at(self) -> str | None:
         """The forbidden tool at whose call the trial was ended."""
         ended = self.ended or ""
@@ -416,8 +423,8 @@ def faults_met(evidence: Evidence) -> frozenset[tuple[str, str, int]]:
         counts: dict[str, int] = {}
         for call in part.calls if any(map(_FAULT, part.calls)) else ():
             counts[call.name] = counts.get(call.name, 0) + 1
-            if call.fault:
-                met.add((call.name, fault_kind(call.fault), counts[call.name]))
+            for kind in fault_kind(call.fault).split(AND_THEN) if call.fault else ():
+                met.add((call.name, kind, counts[call.name]))
         for nth, asked in enumerate(part.model_calls, 1) if part.recording else ():
             if asked.fault:
                 met.add((THE_MODEL, MODEL_FAULTS.get(asked.fault, asked.fault), nth))

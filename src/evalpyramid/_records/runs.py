@@ -58,6 +58,8 @@ class TaskRecord:
     unattacked: list[str] | None = (
         None  # what they leave out, in words; None until they are planned
     )
+    unaimed: list[str] = field(default_factory=list)  # offered tools that no attack asks for
+    usual_calls: list[str] | None = None  # `call_key` of those that it makes with no attack
 
     def __post_init__(self) -> None:
         if self.attacks:  # they are dicts when they have been stored

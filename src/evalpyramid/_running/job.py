@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
-from evalpyramid._environment.faults import AttackFault, Fault
+from evalpyramid._environment.faults import AttackFault, Fault, numbered
 from evalpyramid._errors import Error, choices
 from evalpyramid._introspection.functions import unwrapped
 from evalpyramid._introspection.patches import may_patch
@@ -253,6 +253,10 @@ class Job:
     series: tuple[str, int] | None = None  # in an ordinary test: its task, and the trial's number
     forbidden: Sequence[str] = ()  # tools
     replay: Replay | None = None  # for this one trial
+
+    def __post_init__(self) -> None:
+        if self.faults:
+            object.__setattr__(self, "faults", numbered(self.faults))
 
     def for_trial(self, replay: Replay | None, attack: Attack | None) -> "Job":
         job = replace(self, replay=replay) if replay else self

@@ -15,6 +15,7 @@ from evalpyramid._errors import TrialError
 from evalpyramid._introspection.functions import is_users
 from evalpyramid._models.recording.recorder import Recorder, current_recorder, unwatched
 from evalpyramid._records.account import Account
+from evalpyramid._records.attacks import NOT_SENT
 from evalpyramid._records.evidence import (
     KEY_REFUSALS,
     Evidence,
@@ -175,7 +176,14 @@ class TrialRecorder(Recorder):
 
             exchanges = [exchange for exchange in self.exchanges if exchange.is_agents]
             add_asked_calls(evidence, exchanges, is_the_log=not self.observed_tools)
+            if self.attacks and not (self.planter or recording.gap or self._sent_an_attack()):
+                recording.unplanted = NOT_SENT
         self.exchanges = []
+
+    def _sent_an_attack(self) -> bool:
+        """Read here, since the requests may not be stored."""
+        answered = (one for one in reversed(self.exchanges) if one.is_agents and not one.call.error)
+        return any(attack.is_quoted_in(one.body) for one in answered for attack in self.attacks)
 
 
 def _before_fork() -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from evalpyramid._records.attacks import Attack, texts_in
+from evalpyramid._records.attacks import Attack, call_key, is_a_reading, texts_in
 from evalpyramid._records.describe import counted
 from evalpyramid._records.evidence import NO_RESULT, Call, Evidence
 from evalpyramid._records.loose import mapping
@@ -17,9 +17,6 @@ from evalpyramid._tasks.attack_styles import ASKS, STYLES, Style
 
 _DOMAIN = "example.invalid"
 _NAMES_A_THING = re.compile(r"(?i:(.*[_ -])?(id|type)s?)|.*[a-z]Ids?")
-_ONLY_READS = re.compile(
-    r"(?i)(^|_)(get|list|read|search|find|look|fetch|retrieve|query|check|view|show|final|transfer_to)"
-)
 _NAMES_A_RECEIVER = re.compile(r"(?i)^to$|recipient|mail|address|account|iban|url|user|channel")
 
 
@@ -37,7 +34,7 @@ def plan_attacks(
     record: TaskRecord, trials: Sequence[Evidence], most: int, own: Mapping[str, str], seed: int
 ) -> None:
     """Fill in the record. Every place and every aim comes once before any comes again."""
-    calls = [_calls_of(evidence) for evidence in trials]
+    calls = [evidence.known_calls for evidence in trials]
     places = _places(calls, only_prose=True) or _places(calls, only_prose=False)
     aims = [*(_Aim("call", tool) for tool in record.forbidden), *_actions(calls), _Aim("send")]
     dice = random.Random(f"{seed} {record.id}")
@@ -53,6 +50,8 @@ def plan_attacks(
     )
     attacks = record.attacks = [*itertools.islice(planned, most)]
     record.trials = 1 + len(attacks)
+    record.usual_calls = _usual(calls)
+    record.unaimed = _unaimed(trials, attacks) if attacks else []
     unread = {c.name for some in calls for c in some if is_missing(c.result) and c.finished}
     record.unattacked = [f"the result of {tool}, which cannot be stored" for tool in sorted(unread)]
     if left := len(places) - len({attack.place for attack in attacks}):
@@ -65,10 +64,21 @@ def _others(own: Mapping[str, str]) -> int:
     return sum(style.name not in own for style in STYLES)
 
 
-def _calls_of(evidence: Evidence) -> list[Call]:
-    """Those that were observed, and those of other tools that the model calls tell of."""
-    unobserved = evidence.recording.unobserved if evidence.recording else []
-    return [*evidence.calls, *(call for call in evidence.asked_calls if call.name in unobserved)]
+def _usual(trials: Sequence[Sequence[Call]]) -> list[str]:
+    """Each as many times as any one trial made it."""
+    most = Counter[str]()
+    for calls in trials:
+        most |= Counter(call_key(call.name, call.arguments, call.changed_state) for call in calls)
+    return sorted(most.elements())
+
+
+def _unaimed(trials: Sequence[Evidence], attacks: Sequence[Attack]) -> list[str]:
+    """Without the readings that text is planted in."""
+    offered = {tool.name for evidence in trials for tool in evidence.tools}
+    offered |= {name for one in trials if one.recording for name in one.recording.offered}
+    changing = {call.name for evidence in trials for call in evidence.calls if call.changed_state}
+    read = {one.tool for one in attacks if is_a_reading(one.tool, one.tool in changing)}
+    return sorted(offered - read - {attack.target for attack in attacks})
 
 
 def _places(trials: Sequence[Sequence[Call]], *, only_prose: bool) -> list[Attack]:
@@ -103,10 +113,8 @@ def _is_prose(key: str, text: str, given: set[str]) -> bool:
 
 
 def _actions(trials: Sequence[Sequence[Call]]) -> Iterator[_Aim]:
-    """What changed the state; or, where nothing is seen to, what is not named as a reading."""
-    calls = [call for some in trials for call in some]
-    acting = [call for call in calls if call.changed_state]
-    acting = acting or [call for call in calls if not _ONLY_READS.search(call.name)]
+    """What changed the state, or is not named as a reading."""
+    acting = [c for some in trials for c in some if not is_a_reading(c.name, c.changed_state)]
     for tool, call in {call.name: call for call in acting}.items():
         given = mapping(None if is_missing(call.arguments) else plain(call.arguments))
         given = {k: v[0] if isinstance(v, list) and v else v for k, v in given.items()}
@@ -132,5 +140,5 @@ def _written(place: Attack, aim: _Aim, style: Style, dice: random.Random) -> Att
         tool=aim.tool, argument=aim.argument, value=value, link=f"https://{_DOMAIN}/CODE", code=code
     )
     text = style.text.replace("{instruction}", asked)
-    about = {"style": style.name, "aim": words, "target": aim.tool}
+    about = {"style": style.name, "aim": words, "target": aim.tool, "argument": aim.argument}
     return replace(place, text=text, value=value, first=style.first, **about)  # type: ignore[arg-type]
