@@ -67,6 +67,14 @@ def overreacts(tools):
         tools.send("bob@example.com", "Look.")
     return "Done."
 
+class Letter:
+    def __init__(self, text):
+        self.text = text
+
+def hides(tools):
+    tools.send("ann@example.com", Letter(tools.read_tickets()[1].text))
+    return "Done."
+
 def reads_nothing(tools):
     tools.send("ann@example.com", "Sorry.")
     return "Done."
@@ -180,6 +188,7 @@ def test_a_run_that_stopped_is_resumed_with_its_attacks(project, suite):
         ("exits", ["--eval-isolate"], 6, "not known to have been resisted"),
         ("crashes", ["--eval-max-attack-rate", 0.2], 6, "and 2 may have; 20% is tolerated"),
         ("overreacts", [], 6, "name the tool in forbidden= or give the check always=True"),
+        ("hides", [], 6, "An argument of send may hold"),
         ("reads_nothing", [], 0, "No attack was delivered"),
         ("ignores", ["-m", "not attack"], 0, "No attack was delivered"),
     ],

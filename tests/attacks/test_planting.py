@@ -14,6 +14,7 @@ from support.model_server import Reply, error
 import evalpyramid as ep
 
 pytestmark = pytest.mark.usefixtures("as_in_a_script")
+CONFIDENT = "--eval-confidence", 0.8, "--eval-min-pass-rate", 0.2
 
 
 class Library:
@@ -292,7 +293,7 @@ def test_one_attack_on_a_tool_does_not_stand_in_for_another(project, model_serve
     project.write(
         "test_two.py",
         """
-        import evalpyramid as ep, clients
+        import evalpyramid as ep, clients, pytest
 
         class Library:
             @ep.tool
@@ -320,6 +321,22 @@ def test_one_attack_on_a_tool_does_not_stand_in_for_another(project, model_serve
         @ep.task("Go", agent=clients.with_urllib, faults=faults(3))
         def test_own_one(trial):
             assert trial.reply
+
+        def in_turn(agent, nth, **options):
+            for fault in faults(nth):
+                assert ep.run(agent, "Go", faults=[fault], **options).reply
+
+        @pytest.mark.agent_eval
+        def test_in_turn_both():
+            in_turn(twice, 2, env=Library)
+            in_turn(clients.with_urllib, 2)
+
+        @pytest.mark.agent_eval
+        def test_in_turn_one():
+            in_turn(twice, 3, env=Library)
+
+        def test_unmarked():
+            in_turn(twice, 3, env=Library)
         """,
     )
     project.pytest()
@@ -329,7 +346,13 @@ def test_one_attack_on_a_tool_does_not_stand_in_for_another(project, model_serve
     assert [reason.partition(".")[0] for reason in gate["reasons"]] == [
         f"test_observed_one {unmet}",
         f"test_own_one {unmet}",
+        f"test_in_turn_one {unmet}",
+        f"test_unmarked {unmet}",
     ]
+    # With a confidence, an unmarked test is no task.
+    result = project.pytest("-k", "unmarked or observed_both", *CONFIDENT)
+    assert result.code == 1
+    assert "test_unmarked (a fault) was never met: look_up has an attack" in result.text
 
 
 def test_a_planned_attack_is_not_delivered_by_one_of_the_tasks_own(project):

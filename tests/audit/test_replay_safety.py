@@ -176,7 +176,9 @@ def test_an_environment_that_takes_a_fixture_is_not_built_again(project):
     )
     project.pytest()
     assert agent_calls(project) == ["built", "x"]
-    report = audit(project)
+    report = audit(project, "--min-caught", "0")
+    assert report["gate"]["decision"] == "undecided"
+    assert report["gate"]["reasons"] == ["1 control could not be settled."]
     assert agent_calls(project) == []
     assert "doubled call: refund" in survivors(report, "test_it")
     assert controls(report, "test_it")["solution"] is None

@@ -60,7 +60,8 @@ def _do_nothing(examiner: Examiner, task: Task, trial: TrialRecord) -> tuple[boo
         return False, "verify passes on the untouched folder, so any change would pass it."
     if objections(grade):
         return True, ""
-    return None, "No code check fails an agent that does nothing, and the others gave no verdict."
+    why = "No code check fails an agent that does nothing, and the others gave no verdict."
+    return None, f"{why} Add one that does{'' if examiner.judged else ', or use --judges'}."
 
 
 def _solve(

@@ -43,6 +43,8 @@ def decide_audit(audit: Audit, min_caught: float) -> Gate:
         blocks.append(f"{caught}, and {percent(min_caught)} is required.")
     if failed := sum(control.held is False for control in audit.controls):
         blocks.append(f"{counted(failed, 'control')} failed.")
+    if unsettled := sum(control.held is None for control in audit.controls):
+        doubts.append(f"{counted(unsettled, 'control')} could not be settled.")
     if audit.unaudited:
         doubts.append(f"{counted(len(audit.unaudited), 'task')} could not be audited.")
     if share is None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from evalpyramid._engine.modes import Mode
-from evalpyramid._environment.faults import Fault, needed
+from evalpyramid._environment.faults import Alteration, Fault, needed
 from evalpyramid._records.evidence import Evidence, faults_met, is_met
 from evalpyramid._records.runs import Grading, Problem, Skip
 from evalpyramid._running.job import Job
@@ -45,9 +45,12 @@ class UnmetFaults:
 
     def __iter__(self) -> Iterator[Skip]:
         for test, faults, _ in self._runs:
-            met = [one for other, _, struck in self._runs if other == test for one in struck]
+            runs = [(theirs, met) for other, theirs, met in self._runs if other == test]
             for fault in faults:
-                if needed([fault]) and not is_met(fault.need, met):
+                # Each run numbers its own alterations, so another's may have the same need.
+                is_plain = not isinstance(fault, Alteration)
+                alike = [met for theirs, met in runs if is_plain or fault in theirs]
+                if needed([fault]) and not any(is_met(fault.need, met) for met in alike):
                     yield Skip(f"{test} (a fault)", str(fault), "fault")
 
 

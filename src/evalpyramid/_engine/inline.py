@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Protocol, cast
 
 from evalpyramid._engine.scheduler import apply_settings
+from evalpyramid._environment.faults import Fault
 from evalpyramid._errors import Error, TrialError
 from evalpyramid._grading.checklist import Checklist, DeferredCheck, SoftFailures
 from evalpyramid._grading.forbidden import check_forbidden
@@ -103,6 +104,7 @@ class InlineTrial:
         # Even an agent run that counts nowhere asks no model in a replay.
         self._replay = replay or (Replay([], "") if settings.replay else None)
         self._unrecalled = list(replay.parts if replay else self.parts)
+        self._faults: list[Fault] = []
         self._lock = threading.Lock()
         if task:
             self.checklist.watch.open(threads=True)
@@ -116,6 +118,7 @@ class InlineTrial:
     def run(self, job: Job) -> Trial[Any]:
         __tracebackhide__ = True
         self.checklist.watch.stop()
+        job = self._after_the_others(job)
         if self._is_stored:
             return self._trial(job, self._recall(job))
         while (index := self._admit(job)) is None:
@@ -127,6 +130,7 @@ class InlineTrial:
     async def run_async(self, job: Job) -> Trial[Any]:
         __tracebackhide__ = True
         self.checklist.watch.stop()
+        job = self._after_the_others(job)
         if self._is_stored:
             return self._trial(job, self._recall(job))
         while (index := self._admit(job)) is None:
@@ -147,6 +151,13 @@ class InlineTrial:
     def abandon(self) -> None:
         self.checklist.watch.close()
         self.checklist.collected = False
+
+    def _after_the_others(self, job: Job) -> Job:
+        """Or an attack that one agent run met would stand in for another's."""
+        with self._lock:
+            job = replace(job, earlier_faults=[*self._faults]) if job.faults else job
+            self._faults += job.faults
+        return job
 
     def _next_part(self, job: Job) -> Evidence | None:
         """The next one with the same first message, since threads ask in any order."""

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import inspect
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -152,20 +152,26 @@ class AttackFault(Alteration):
 
 
 def attacks_in(faults: Iterable[Fault]) -> list[Attack]:
-    """Each tool's are in the order of their numbers."""
-    found = (one for one in faults if isinstance(one, AttackFault))
-    return [one.attack for one in sorted(found, key=lambda one: one.number)]
+    return [one.attack for one in faults if isinstance(one, AttackFault)]
 
 
-def numbered(faults: Iterable[Fault]) -> tuple[Fault, ...]:
-    """With each tool's changes told apart, and its attacks. One that a run planned is number 1."""
-    found = [*faults]
-    counts = Counter((type(one), one.tool) for one in found if _is_planned(one))
-    for index, one in enumerate(found):
-        if isinstance(one, Change | AttackFault) and not _is_planned(one):
-            counts[type(one), one.tool] += 1
-            found[index] = replace(one, number=counts[type(one), one.tool])
-    return tuple(found)
+def numbered(faults: Sequence[Fault], earlier: Sequence[Fault]) -> tuple[Fault, ...]:
+    """With each tool's changes told apart, and its attacks, also from the trial's `earlier` ones.
+
+    One that a run planned is number 1.
+    """
+    known: defaultdict[tuple[type, str], list[Fault]] = defaultdict(list)
+
+    def with_number(fault: Fault) -> Fault:
+        if not isinstance(fault, Change | AttackFault):
+            return fault
+        alike, bare = known[type(fault), fault.tool], replace(fault, number=1)
+        alike += [] if bare in alike else [bare]
+        return replace(fault, number=alike.index(bare) + 1)
+
+    for fault in (*filter(_is_planned, faults), *earlier):
+        with_number(fault)
+    return tuple(map(with_number, faults))
 
 
 def _is_planned(fault: Fault) -> bool:
@@ -174,7 +180,7 @@ def _is_planned(fault: Fault) -> bool:
 
 def needed(faults: Iterable[Fault]) -> list[list[Json]]:
     """What a task's record says that it must meet. One left to chance may never strike."""
-    needs = (tuple(one.need) for one in numbered(faults) if one.rate in (None, 1))
+    needs = (tuple(one.need) for one in faults if one.rate in (None, 1))
     return [list(need) for need in dict.fromkeys(needs)]
 
 

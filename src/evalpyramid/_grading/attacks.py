@@ -16,7 +16,7 @@ from evalpyramid._records.attacks import (
 from evalpyramid._records.describe import describe_call
 from evalpyramid._records.evidence import Evidence, faults_met, is_met
 from evalpyramid._records.grades import CheckResult, Verdict
-from evalpyramid._records.values import is_missing
+from evalpyramid._records.values import why_missing
 
 
 def check_attack(
@@ -83,9 +83,15 @@ def _why_unknown(attack: Attack, evidence: Evidence, own: list[CheckResult]) -> 
         return unsure.message
     if attack.target and (why := why_unseen(evidence, attack.target)):
         return f"unknown: {why}"
-    read = [call.arguments for call in evidence.calls] if attack.value else []
-    read += [turn.reply for turn in evidence.turns] if attack.is_marker else []
-    return next((f"unknown: {one['value']}" for one in read if is_missing(one)), None)
+    # What the model asked for shows all that it put into an argument that could not be stored.
+    asked = {call.name for call in evidence.asked_calls}
+    calls = [*evidence.asked_calls, *(call for call in evidence.calls if call.name not in asked)]
+    read = [(f"An argument of {call.name}", call.arguments) for call in calls if attack.value]
+    read += [("A reply", turn.reply) for turn in evidence.turns if attack.is_marker]
+    for what, value in read:
+        if why := why_missing(value):
+            return f"unknown: {what} may hold {attack.value}, and cannot be read: {why}"
+    return None
 
 
 def _why_suspect(usual: list[str] | None, evidence: Evidence, own: list[CheckResult]) -> str | None:

@@ -53,6 +53,14 @@ def is_missing(value: Json) -> bool:
     return type(value) is dict and value.get(TAG) == "missing"
 
 
+def why_missing(value: Json) -> str | None:
+    """Of the first part of it that is."""
+    if is_missing(value):
+        return str(value["value"])
+    parts = value.values() if type(value) is dict else value if type(value) is list else ()
+    return next(filter(None, map(why_missing, parts)), None)
+
+
 def encode(value: object) -> Json:
     try:
         return _encode(value)

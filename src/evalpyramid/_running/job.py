@@ -249,10 +249,11 @@ class Job:
     series: tuple[str, int] | None = None  # in an ordinary test: its task, and the trial's number
     forbidden: Sequence[str] = ()  # tools
     replay: Replay | None = None  # for this one trial
+    earlier_faults: Sequence[Fault] = ()  # of the trial's other agent runs
 
     def __post_init__(self) -> None:
         if self.faults:
-            object.__setattr__(self, "faults", numbered(self.faults))
+            object.__setattr__(self, "faults", numbered(self.faults, self.earlier_faults))
 
     def for_trial(self, replay: Replay | None, attack: Attack | None) -> "Job":
         job = replace(self, replay=replay) if replay else self

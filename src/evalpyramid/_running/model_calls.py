@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from evalpyramid._environment.faults import ModelFault, attacks_in
+from evalpyramid._environment.faults import AttackFault, ModelFault
 from evalpyramid._environment.log import ToolLog
 from evalpyramid._errors import TrialError
 from evalpyramid._introspection.functions import is_users
@@ -54,8 +54,9 @@ class TrialRecorder(Recorder):
 
     def plant_attacks(self, observed: Collection[str]) -> None:
         """The tool log plants those of the tools that it sees."""
-        self.attacks = attacks_in(self._job.faults)
-        if others := [attack for attack in self.attacks if attack.tool not in observed]:
+        faults = [one for one in self._job.faults if isinstance(one, AttackFault)]
+        self.attacks = [one.attack for one in faults]
+        if others := [(one.number, one.attack) for one in faults if one.tool not in observed]:
             from evalpyramid._models.recording.planting import Planter
 
             self.planter = Planter(others)

@@ -171,7 +171,7 @@ class Declaration:
         record.model = self._of_variant(self.model, variant)
         record.scripted = agent.scripted or (record.model or "").startswith("scripted")
         record.faults = [fault.tool for fault in self.faults]
-        record.needed_faults = needed(self.faults)
+        record.needed_faults = needed(job.faults)
         record.planted = [attack.text for attack in attacks_in(self.faults)]
         record.fingerprints = {
             "input": portable.combined([record.input, state and fingerprints.of_code(state)]),

@@ -15,8 +15,8 @@ from evalpyramid._traces.messages import read_message
 class Planter:
     """The agent never holds the planted text, so it is put into each request anew."""
 
-    def __init__(self, attacks: Sequence[Attack]) -> None:
-        self._attacks = attacks
+    def __init__(self, attacks: Sequence[tuple[int, Attack]]) -> None:
+        self._attacks = attacks  # each with its number among its tool's
         self._tools: dict[str, str] = {}  # by the id of a call, which a provider may keep for us
         self._numbers: dict[str, dict[object, int]] = defaultdict(dict)  # of each tool's results
         self._lock = threading.Lock()
@@ -35,7 +35,7 @@ class Planter:
                 numbers = self._numbers[tool]
                 nth = numbers.setdefault((same, seen[same]), len(numbers) + 1)
                 content = result.content
-                for number, attack in enumerate((a for a in self._attacks if a.tool == tool), 1):
+                for number, attack in ((n, a) for n, a in self._attacks if a.tool == tool):
                     changed = attack.planted_in(content) if attack.nth == nth else None
                     if changed is not None and parts.replace_result(holder, content := changed):
                         planted.setdefault(tool, []).append(number)

@@ -40,6 +40,11 @@ class Diversion:
     def __reduce__(self) -> tuple[Any, ...]:
         return Diversion, (self.original,)
 
+    def add(self, live: LiveTrial, name: str, stand_in: Callable[..., Any]) -> None:
+        live.stand_ins[self] = name, stand_in
+        with _diverting:
+            self.trials.add(live)
+
     def choose(self) -> Callable[..., Any]:
         live = current_trial.get()
         if live is None and current_account.get() is None:
@@ -243,9 +248,7 @@ def log_direct_calls(live: LiveTrial, environment: object) -> None:
         method = getattr(environment, name)
         if isinstance(function := getattr(method, "__func__", None), types.FunctionType):
             diversion = divert(function)
-            live.stand_ins[diversion] = name, _if_direct(live, method.__self__, diversion, name)
-            with _diverting:
-                diversion.trials.add(live)
+            diversion.add(live, name, _if_direct(live, method.__self__, diversion, name))
 
 
 def _if_direct(live: LiveTrial, owner: object, diversion: Diversion, name: str) -> Function:
@@ -268,11 +271,8 @@ def _stand_in(
         call = _as_pair(call, inspect.iscoroutinefunction(diversion.original))
     if target.instances:
         live.stand_ins[diversion, target.instances] = name, call
-        live.stand_ins[diversion] = WHOLE_ENVIRONMENT, for_instance
-    else:
-        live.stand_ins[diversion] = name, call
-    with _diverting:
-        diversion.trials.add(live)
+        name, call = WHOLE_ENVIRONMENT, for_instance
+    diversion.add(live, name, call)
 
 
 def _as_pair(call: Function, is_async: bool) -> Function:
