@@ -54,12 +54,10 @@ def cell(source, runs, tasks, trials, rate, correlation):
         ("pass rate, tasks like these", "across_tasks_interval", 1, rate),
     ]
     if trials.min() >= K:
-        some = 1 - all_of(K, 1 - rate, correlation)
         figures += [
             ("pass^3, this suite", "suite_interval", K, (rates**K).mean(axis=1)),
             ("pass^3, tasks like these", "across_tasks_interval", K, all_of(K, rate, correlation)),
             ("pass@3, this suite", "suite_interval_at_k", K, 1 - ((1 - rates) ** K).mean(axis=1)),
-            ("pass@3, tasks like these", "across_tasks_interval_at_k", K, some),
         ]
     for figure, name, k, truth in figures:
         low, high = np.array([interval(name, counts, k) for counts in samples]).T

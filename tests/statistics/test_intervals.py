@@ -12,7 +12,6 @@ from evalpyramid._records.runs import Count
 from evalpyramid._statistics.differences import Pair, beyond_chance, difference, difference_interval
 from evalpyramid._statistics.intervals import (
     across_tasks_interval,
-    across_tasks_interval_at_k,
     binomial_interval,
     pass_at_k,
     pass_hat_k,
@@ -61,7 +60,6 @@ def test_every_interval_holds_its_estimate(counts, k):
         (pass_hat_k(counts, k), suite_interval(counts, k=k)),
         (pass_hat_k(counts, k), across_tasks_interval(counts, k=k, families=families)),
         (pass_at_k(counts, k), suite_interval_at_k(counts, k=k)),
-        (pass_at_k(counts, k), across_tasks_interval_at_k(counts, k=k)),
     ]:
         assert 0 <= low <= estimate + 1e-12
         assert estimate - 1e-12 <= high <= 1

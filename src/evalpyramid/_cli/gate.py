@@ -9,10 +9,11 @@ from pathlib import Path
 from evalpyramid._cli.common import new_page, open_store, print_json, print_page
 from evalpyramid._cli.staleness import why_not_current
 from evalpyramid._errors import Error, NoStore, StoreError
-from evalpyramid._gate.baseline import Baseline, fit_to_serve, read_baseline, read_run_or_file
+from evalpyramid._gate.baseline import Baseline, fit_to_serve
+from evalpyramid._gate.baseline_of_run import read_baseline
 from evalpyramid._gate.comparison import compare
 from evalpyramid._gate.decision import EXIT_CODES, Reason
-from evalpyramid._gate.lookup import find_baseline, is_moving, load_baseline
+from evalpyramid._gate.lookup import find_baseline, is_moving, load_baseline, read_run_or_file
 from evalpyramid._gate.sequential import refuse_baseline
 from evalpyramid._gate.summary import baseline_decision, summarize
 from evalpyramid._records.describe import counted, json_without_ci_commands

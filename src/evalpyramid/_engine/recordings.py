@@ -7,7 +7,8 @@ from functools import cached_property
 
 from evalpyramid._engine.modes import Work
 from evalpyramid._engine.reuse import Today
-from evalpyramid._gate.baseline import Baseline, is_lost
+from evalpyramid._gate.baseline import Baseline
+from evalpyramid._gate.baseline_of_run import is_lost
 from evalpyramid._grading.body import conclude, triage
 from evalpyramid._grading.late_patches import watching_patches
 from evalpyramid._introspection.background import watching_work

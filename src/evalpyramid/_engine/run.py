@@ -11,9 +11,8 @@ from typing import Any, Protocol
 
 from evalpyramid._engine.accounting import Selection, Sitting, UnmetFaults, account
 from evalpyramid._engine.budget import Budget
-from evalpyramid._engine.inline import InlineTrial
 from evalpyramid._engine.inputs import InputLog
-from evalpyramid._engine.keys import keys_that_are_set, why_refused
+from evalpyramid._engine.keys import keys_that_are_set
 from evalpyramid._engine.modes import Mode, Reused, Work
 from evalpyramid._engine.plan import Plan
 from evalpyramid._engine.played import Played, Trouble
@@ -24,21 +23,18 @@ from evalpyramid._engine.resume import Regraded, Resumed
 from evalpyramid._engine.reuse import Today
 from evalpyramid._engine.scheduler import Scheduler
 from evalpyramid._environment.log import late_calls
-from evalpyramid._errors import Error, NoStore, StopRun
+from evalpyramid._errors import Error, NoStore
 from evalpyramid._gate.baseline import Baseline, why_no_bar
 from evalpyramid._gate.lookup import load_baseline
 from evalpyramid._gate.results import TaskFigures, read_task
 from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._gate.wobble import wobble
-from evalpyramid._grading.checklist import SoftFailures
 from evalpyramid._introspection import portable
 from evalpyramid._introspection.watching import Watch
-from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import PYTEST_CHECK, CheckResult, Grade, Outcome, decide_outcome
 from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip
 from evalpyramid._records.values import fingerprint
 from evalpyramid._running import logs
-from evalpyramid._running.job import Job
 from evalpyramid._running.runner import watchdog
 from evalpyramid._settings import Settings, load_settings, store_folder
 from evalpyramid._store import new_run_id
@@ -76,7 +72,7 @@ class Display(Protocol):
 
 
 class Run:
-    """Its life: `open`; `start` and `wait`, or `inline`, for each test; `close`; and `finish`.
+    """Its life: `open`; `start` and `wait`, or `grade_now`, for each test; `close`; and `finish`.
 
     Under xdist each worker has one and closes it, and the controller's finishes the run.
     """
@@ -98,7 +94,6 @@ class Run:
         self.untried: list[Skip] = []  # tasks that it has no trials of, and may run none for
         self.unmet = UnmetFaults()
         self._passes: Counter[str] = Counter()
-        self._abandoned = 0  # agent runs that their tests left under way
         self._last_grade: Grade | None = None
         self._capturing = contextlib.ExitStack()
 
@@ -116,7 +111,7 @@ class Run:
             self.settings = replace(self.settings, seed=earlier.given_seed, concurrency=concurrency)
         continued = self.mode.continued
         self.id = continued.id if continued else invocation.shared_run or id or new_run_id()
-        self._budget = Budget(self.settings.budget, processes=invocation.processes)
+        self.budget = Budget(self.settings.budget, processes=invocation.processes)
 
     def _load_settings(self) -> Settings:
         given = {k: value for k, value in self.invocation.options.items() if k != "profile"}
@@ -317,7 +312,7 @@ class Run:
             calls_agents = self.mode.calls_agents
             settings = self.settings if calls_agents else replace(self.settings, cluster=None)
             store = self.open_store()
-            self._scheduler = Scheduler(store, self.id, settings, self.plan, self._budget, self)
+            self._scheduler = Scheduler(store, self.id, settings, self.plan, self.budget, self)
             self._scheduler.trials_left = self._take_stock()
         self.plan.add(tasks)
         return self._scheduler
@@ -325,7 +320,7 @@ class Run:
     def _take_stock(self) -> int | None:
         """Read what other sittings and processes have used. Gives the trials that are left."""
         cap = None if self.plan.draws else self.plan.policy.max_trials
-        tallies = self._update_spent() if cap is not None or self._budget.limit else []
+        tallies = self._update_spent() if cap is not None or self.budget.limit else []
         if cap is None:
             return None
         left = max(0, cap - sum(t.trials for t in tallies if not t.reused and not t.superseded))
@@ -339,7 +334,7 @@ class Run:
         tallies = self.open_store().tallies.of_run(self.id, attacks=True)
         ran = [t.paid.known_usd for t in tallies if self.mode.calls_agents]
         spent = sum(t.grading.known_usd for t in tallies) + sum(ran)
-        self._budget.spent = max(self._budget.spent, spent)
+        self.budget.spent = max(self.budget.spent, spent)
         return tallies
 
     def wait(self, tasks: Sequence[Task], *, others_run_on: bool) -> None:
@@ -366,7 +361,7 @@ class Run:
             self._update_spent()  # other processes spend from the same budget
             return done()
 
-        shares_budget = self.invocation.processes > 1 and self._budget.limit is not None
+        shares_budget = self.invocation.processes > 1 and self.budget.limit is not None
         self.start(()).work_until(updated_and_done if shares_budget else done)
 
     def work_for(self, task: Task, number: int) -> Work | None:
@@ -374,65 +369,20 @@ class Run:
         entry = next(self.open_store().tallies.entries(self.id, task.record.id, number), None)
         return self.mode.work(task, number, entry)
 
-    def inline(self, task: Task, number: int, soft_failures: SoftFailures) -> InlineTrial:
-        """For one execution of an ordinary test. Running it again never replaces its evidence."""
-        self.start(())
-        self._abandoned = self._budget.trials.under_way
-        work = self.work_for(task, number)
-        self.plan.grade_baseline([task])
-        if work and work.needs_agent:
-            self.plan.give_recording(work)
-            return InlineTrial(
-                self.settings,
-                task,
-                number,
-                replay=work.replay,
-                payer=self,
-                soft_failures=soft_failures,
-            )
-        trial = self.open_store().trials.find(self.id, task.record.id, number)
-        if trial is None:
-            raise Error(f"Run {self.id} has no trial {number} of {task.record.id} to grade.")
-        return InlineTrial(
-            self.settings, task, number, stored=trial.evidence, soft_failures=soft_failures
-        )
-
-    def admit(self, task: Task, job: Job) -> bool:
-        scheduler = self.start(())
-        if not scheduler.admit_trial():
-            if self._budget.trials.under_way > self._abandoned and not scheduler.stopped:
-                return False  # what they cost may leave room
-            scheduler.stop(scheduler.why_held_back())
-            raise StopRun(scheduler.stopped or "")
-        if task.learn_from(job):
-            self.save(task)
-        return True
-
     def pay_for(self, evidence: Evidence) -> Evidence:
         self.start(()).pay_for(evidence)
         return self.open_store().trials.as_stored(evidence)
 
-    def grade_inline(self, task: Task, number: int, inline: InlineTrial) -> Grade | None:
-        """Store and grade a trial whose test has ended. None if the run stopped first."""
-        trials, work = self.open_store().trials, self.work_for(task, number)
-        if work and work.needs_agent:
-            if self.plan.recordings and why_refused(inline.evidence):
-                return None
-            self.storing()
-            trials.add(self.id, self.start(()).record(work, inline.evidence))
-        trial = trials.find(self.id, task.record.id, number)
-        if trial is None or (trial.grade and trial.grade.erred != "provider"):
-            return trial.grade if trial else None  # rerunning a failure never replaces it
-        self._last_grade = None
-        self.start(()).grade(work or Work(task, number), trial, inline.checklist)
-        self._work_until(lambda: self._last_grade is not None)
-        return self._last_grade
-
     def hand_in(self, work: Work, played: Played) -> None:
         """Returns once a trial that its test has played is graded, or the run has stopped."""
+        self.grade_now(lambda scheduler: scheduler.hand_in(work, played))
+
+    def grade_now(self, hand_over: Callable[[Scheduler], None]) -> Grade | None:
+        """The grade of the trial that is handed over. None if the run stopped first."""
         self._last_grade = None
-        self.start(()).hand_in(work, played)
+        hand_over(self.start(()))
         self._work_until(lambda: self._last_grade is not None)
+        return self._last_grade
 
     def played(self, work: Work, played: Played) -> None:
         if played.troubles:

@@ -1,26 +1,22 @@
-"""A run cut down to what a comparison needs, and the file that holds it."""
+"""A baseline: a run with no more than a comparison needs, as it is stored or kept in a file."""
 
 import json
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from evalpyramid._errors import Error
-from evalpyramid._gate.scores import ScoreValues, read_scores
+from evalpyramid._gate.scores import ScoreValues
 from evalpyramid._records.describe import counted
-from evalpyramid._records.grades import Outcome, is_score_range, is_score_value
-from evalpyramid._records.runs import Count, Policy, RunRecord, TaskRecord
-from evalpyramid._records.values import Json, fingerprint
-from evalpyramid._store.store import Store
-from evalpyramid._store.tallies import Entry, Tally
+from evalpyramid._records.grades import is_score_range, is_score_value
+from evalpyramid._records.runs import Count, Policy
+from evalpyramid._records.values import Json
 
 FORMAT = 1
 _KIND = "evalpyramid baseline"
 _UNLESS_ZERO = ("pending", "reused", "reused_passed", "follow_ups", "lost", "critical")
 MOST_LOST = 0.2  # of the trials of a baseline
-_REMAKE = "Write it again with `evalpyramid baseline RUN --output FILE`."
+REMAKE = "Write it again with `evalpyramid baseline RUN --output FILE`."
 
 
 @dataclass
@@ -134,7 +130,7 @@ class Baseline:
     @classmethod
     def from_json(cls, document: Json, source: str = "The baseline") -> "Baseline":
         if not isinstance(document, dict) or document.get("kind") != _KIND:
-            raise Error(f"{source} is not a baseline file. {_REMAKE}")
+            raise Error(f"{source} is not a baseline file. {REMAKE}")
         if document.get("format") != FORMAT:
             raise Error(
                 f"{source} has format {document.get('format')!r}, and this version of evalpyramid "
@@ -155,7 +151,7 @@ class Baseline:
             if not (
                 trials > 0 and passed <= trials and fits and result.reused_passed <= result.reused
             ):
-                raise Error(f"{source} has counts that do not add up for {task!r}. {_REMAKE}")
+                raise Error(f"{source} has counts that do not add up for {task!r}. {REMAKE}")
         return baseline
 
 
@@ -200,128 +196,6 @@ def why_all_tolerated(baseline: Baseline, tasks: Iterable[str], policy: Policy) 
         f"Every task is tolerated, so none is held to baseline {baseline.label}. Tolerate single "
         "cases, as 'NAME[CASE]', or make a new baseline."
     )
-
-
-def is_lost(store: Store, entry: Entry) -> bool:
-    """Whether it did not pass for a reason that says nothing of the agent."""
-    if entry.grade is None or entry.grade.erred not in (None, "agent"):
-        return True
-    return entry.outcome != "passed" and store.trials.get(entry.id).evidence.was_turned_away
-
-
-def read_baseline(store: Store, run: RunRecord) -> Baseline:
-    """With what holding another run to it takes, for which its failures have to be read."""
-    baseline = read_run(store, run)
-    for record in store.runs.tasks(run.id):
-        if not (result := baseline.tasks.get(record.id)):
-            continue
-        result.critical = record.critical
-        if result.passed < result.trials:
-            entries = store.tallies.entries(run.id, record.id)
-            result.lost = sum(e.outcome != "pending" and is_lost(store, e) for e in entries)
-    return baseline
-
-
-def read_run_or_file(store: Store | None, reference: str, folder: Path) -> Baseline:
-    if store and (run := store.runs.find(reference)):
-        return read_baseline(store, run)
-    path = folder / reference
-    if store and not path.is_file() and not path.suffix and path.name == reference:
-        return read_baseline(store, store.runs.get(reference))  # which says what runs there are
-    try:
-        document = json.loads(path.read_bytes(), object_pairs_hook=_each_once)
-    except OSError as error:
-        raise Error(
-            f"{reference!r} is not a stored run, and {path} cannot be read: {error.strerror}. "
-            "Name a run, or a file that `evalpyramid baseline --output FILE` wrote."
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{path} is not a baseline file: {error}. {_REMAKE}") from None
-    return Baseline.from_json(document, str(path))
-
-
-def _each_once(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    """A merge that kept both sides names a task twice, and the last may set the lower bar."""
-    found = dict(pairs)
-    if twice := [key for key, value in pairs if found[key] is not value and found[key] != value]:
-        raise ValueError(f"it has {twice[0]!r} twice, with different values")
-    return found
-
-
-def read_run(store: Store, run: RunRecord) -> Baseline:
-    launches = store.tallies.launches(run.id) if run.sequential else []
-    launched = Counter(launch.task for launch in launches)
-    baseline = Baseline(run.id, run.name, run.created, run.commit, run.copy_of)
-    baseline.early_trials = min(launched.values(), default=None)
-    by_task: defaultdict[str, list[Tally]] = defaultdict(list)
-    records, every = store.runs.tasks(run.id), store.tallies.of_run(run.id)
-    for tally in every:
-        by_task[tally.task] += [] if tally.superseded else [tally]
-    for task in records:
-        stored = sum(tally.trials for tally in by_task[task.id])
-        if not (planned := max(stored, launched[task.id] if run.sequential else task.trials)):
-            continue
-        result = baseline.tasks[task.id] = _result(task, by_task[task.id], planned)
-        result.follow_ups = task.follow_ups
-        if early := planned - task.follow_ups if task.follow_ups else baseline.early_trials:
-            entries = store.tallies.entries(run.id, task.id)
-            outcomes = Counter(entry.outcome for entry in entries if entry.number <= early)
-            result.early_passed, result.early_pending = _passed_and_pending(outcomes, early)
-    baseline.scores = read_scores(store, run, records, every, launched)
-    grades = [tally.grade for tallies in by_task.values() for tally in tallies if tally.grade]
-    judged = [check for grade in grades for check in grade.checks if check.judge]
-    instruments = {check.instrument for check in judged if check.instrument}
-    baseline.judges = sorted({str(check.judge) for check in judged})
-    baseline.instruments = fingerprint(sorted(instruments)) if instruments else None
-    return baseline
-
-
-def _passed_and_pending(outcomes: Counter[Outcome], planned: int) -> tuple[int, int]:
-    return outcomes["passed"], planned - outcomes.total() + outcomes["pending"]
-
-
-def _result(task: TaskRecord, tallies: Sequence[Tally], planned: int) -> TaskResult:
-    outcomes: Counter[Outcome] = Counter()
-    reused: Counter[Outcome] = Counter()
-    for tally in tallies:
-        outcome = tally.grade.outcome if tally.grade else "pending"
-        outcomes[outcome] += tally.trials
-        reused[outcome] += tally.trials if tally.repeats else 0
-    passed, pending = _passed_and_pending(outcomes, planned)
-    return TaskResult(
-        passed,
-        planned,
-        pending,
-        reused.total() - reused["pending"],
-        reused["passed"],
-        tokens=_mean(tallies, lambda t: (t.running.known_tokens, t.trials - t.running.uncounted)),
-        cost_usd=_mean(tallies, lambda t: (t.running.known_usd, t.trials - t.running.unpriced)),
-        seconds=_mean(tallies, lambda t: (t.seconds, t.timed)),
-        family=task.family,
-        model=task.model,
-        fingerprints={part: fingerprint(v)[:8] for part, v in sorted(task.fingerprints.items())},
-        portable={
-            part: fingerprint(task.portable[own])[:8]
-            for part, own in sorted(task.fingerprints.items())
-            if own in task.portable
-        },
-    )
-
-
-def _mean(tallies: Sequence[Tally], figure: Callable[[Tally], tuple[float, int]]) -> float | None:
-    """`figure` gives a sum, and how many trials it covers.
-
-    Unknown if a trial lacks the figure, unless that trial broke off before its first request.
-    """
-    total, trials = 0.0, 0
-    for tally in tallies:
-        part, covered = figure(tally)
-        excused = tally.error_kind and not tally.running.requests
-        if covered < tally.trials and not excused:
-            return None
-        if covered and (part or not excused):
-            total, trials = total + part, trials + covered
-    return float(f"{total / trials:.4g}") if trials else None
 
 
 def _without_blanks(record: Baseline | TaskResult) -> dict[str, Json]:
@@ -373,7 +247,7 @@ def _checked(table: Json, fields: _Fields, required: Sequence[str], place: str) 
     known = {name: table[name] for name in fields if table.get(name) is not None}
     for name, holds in fields.items():
         if not holds(known[name]) if name in known else name in required:
-            raise Error(f"{place} has no valid {name!r}. {_REMAKE}")
+            raise Error(f"{place} has no valid {name!r}. {REMAKE}")
     return known
 
 

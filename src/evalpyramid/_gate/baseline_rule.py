@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from evalpyramid._errors import choices
-from evalpyramid._gate.baseline import Baseline, read_run, why_all_tolerated, why_no_bar
+from evalpyramid._gate.baseline import Baseline, why_all_tolerated, why_no_bar
+from evalpyramid._gate.baseline_of_run import read_run
 from evalpyramid._gate.comparison import (
     LIMIT_OPTIONS,
     NEEDS_THE_MARK,

@@ -1,19 +1,16 @@
 """Finding the baseline, the task or the trial that a user means."""
 
+import json
 from pathlib import Path
 
 from evalpyramid._errors import Error, choices
-from evalpyramid._gate.baseline import (
-    MOST_LOST,
-    Baseline,
-    fit_to_serve,
-    read_baseline,
-    read_run_or_file,
-)
+from evalpyramid._gate.baseline import MOST_LOST, REMAKE, Baseline, fit_to_serve
+from evalpyramid._gate.baseline_of_run import read_baseline
 from evalpyramid._gate.summary import baseline_decision
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.grades import Grade, apply_labels, standing_labels
 from evalpyramid._records.runs import RunRecord, TaskRecord, TrialRecord, as_typed
+from evalpyramid._records.values import Json
 from evalpyramid._store.store import Store
 
 
@@ -62,6 +59,32 @@ def find_baseline(
         f"No run that {reference!r} could mean met its own baseline, so none can be one. Name "
         f"another run or a file. To accept the newest as it is, give its id: {others[0].id}"
     )
+
+
+def read_run_or_file(store: Store | None, reference: str, folder: Path) -> Baseline:
+    if store and (run := store.runs.find(reference)):
+        return read_baseline(store, run)
+    path = folder / reference
+    if store and not path.is_file() and not path.suffix and path.name == reference:
+        return read_baseline(store, store.runs.get(reference))  # which says what runs there are
+    try:
+        document = json.loads(path.read_bytes(), object_pairs_hook=_each_once)
+    except OSError as error:
+        raise Error(
+            f"{reference!r} is not a stored run, and {path} cannot be read: {error.strerror}. "
+            "Name a run, or a file that `evalpyramid baseline --output FILE` wrote."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path} is not a baseline file: {error}. {REMAKE}") from None
+    return Baseline.from_json(document, str(path))
+
+
+def _each_once(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    """A merge that kept both sides names a task twice, and the last may set the lower bar."""
+    found = dict(pairs)
+    if twice := [key for key, value in pairs if found[key] is not value and found[key] != value]:
+        raise ValueError(f"it has {twice[0]!r} twice, with different values")
+    return found
 
 
 def _is_live(store: Store, run: RunRecord) -> bool:

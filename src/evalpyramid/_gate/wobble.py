@@ -1,6 +1,6 @@
 """Whether runs of an unchanged agent differ by more than chance, which no interval allows for."""
 
-from evalpyramid._gate.baseline import read_run
+from evalpyramid._gate.baseline_of_run import read_run
 from evalpyramid._records.describe import percent
 from evalpyramid._records.runs import RunRecord
 from evalpyramid._records.values import Json

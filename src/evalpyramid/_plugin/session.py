@@ -12,6 +12,7 @@ import pytest
 
 from evalpyramid._engine.announcement import announcement, planned_trials
 from evalpyramid._engine.inline import InlineTrial
+from evalpyramid._engine.ordinary import begin_trial, grade_trial
 from evalpyramid._engine.run import Invocation, Run
 from evalpyramid._errors import Error, StopRun
 from evalpyramid._gate.comparison import NEEDS_THE_MARK
@@ -283,7 +284,7 @@ class RunSession(Session):
                 return None
             place = self.collection.place_unmarked(item)
             run.save(place.task)
-        return run.inline(place.task, place.number, self._soft_failures)
+        return begin_trial(run, place.task, place.number, self._soft_failures)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -340,7 +341,7 @@ class RunSession(Session):
             inline, self._inline = self.inline_trial(), None
             inline.close(error, lambda: names_ep_run(item))
             stopped = isinstance(error, StopRun)
-            grade = None if stopped else self.run.grade_inline(place.task, place.number, inline)
+            grade = None if stopped else grade_trial(self.run, place.task, place.number, inline)
             verdict = verdicts.of_ordinary_test(item, self.run, place.task, grade, error)
         except Error as failure:
             verdict = self._stop(failure)

@@ -67,18 +67,6 @@ def suite_interval_at_k(counts: Iterable[Count], *, k: int, confidence: float = 
     return _mirror(suite_interval(map(failures, counts), k=k, confidence=confidence))
 
 
-def across_tasks_interval_at_k(
-    counts: Iterable[Count],
-    *,
-    k: int,
-    families: Sequence[Hashable | None] | None = None,
-    confidence: float = 0.95,
-) -> Interval:
-    """For pass@k on tasks like these."""
-    failed = map(failures, counts)
-    return _mirror(across_tasks_interval(failed, k=k, families=families, confidence=confidence))
-
-
 def mean_interval(
     values: Sequence[float],
     *,
