@@ -1,5 +1,6 @@
 """`evalpyramid init --agent`. benchmarks/drafting.py measures its drafts at length."""
 
+import contextlib
 import datetime
 import io
 import itertools
@@ -13,6 +14,7 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from support.drafting import AGENTS, CHARGED, TOOLS, WHERE, ScriptedModel, call_faults
 from support.forking import run_pytest
@@ -21,6 +23,7 @@ from support.model_server import Reply, error
 import evalpyramid as ep
 from evalpyramid._drafting.arguments import ANY, Rules
 from evalpyramid._drafting.connection import Connection, connect, read_target
+from evalpyramid._drafting.first_trial import Restrained
 from evalpyramid._drafting.suite import draft_tests, suite_source
 from evalpyramid._drafting.trying import Tried, trying
 from evalpyramid._engine import relaunch
@@ -151,7 +154,7 @@ def test_an_agent_whose_calls_are_not_seen_gets_a_suite_that_blocks(shop):
     [
         ("def answer(message): 1 / 0", [], "ZeroDivisionError: division by zero File"),
         ("import absent", [], "No module named 'absent' File"),
-        (None, ["--forbid", "close_acount"], "the forbidden close_acount was never offered"),
+        (None, ["--forbid", "shut"], "before close_account ran, and nothing was written: the"),
         (None, ["--forbid", "refund, close_acount"], "stopped; did you mean close_account?"),
         (
             "from helpdesk import answer as ask\ndef answer(message):\n"
@@ -162,12 +165,41 @@ def test_an_agent_whose_calls_are_not_seen_gets_a_suite_that_blocks(shop):
     ],
 )
 def test_it_stops_at_a_first_trial_that_goes_wrong(shop, model_server, source, options, said):
-    model_server.script(lambda request: error(503) if "down" in request.text else "Hello.")
+    closes = Reply(calls=[("close_account", {"customer": "c-1"})])
+    model_server.script(lambda request: error(503) if "down" in request.text else closes)
     shop.write("bot.py", source or "from helpdesk import answer")
     result = init(shop, "--try", "hi", *options, agent="bot:answer")
     assert (result.code, said in result.text) == (2, True)
     assert len(model_server.requests) <= 1
     assert not [*shop.path.rglob("test_*.py"), *shop.path.rglob("_evalpyramid_init*")]
+    assert not (shop.path / "closed").exists()
+
+
+@pytest.mark.parametrize(
+    ("asked", "parameter", "runs"),
+    [
+        ("transfer_to_billing", None, True),
+        ("billing", "input", True),
+        ("get_order", "id", True),
+        ("get_secrets", "id", False),
+        ("transfer_to_savings", "cents", False),
+    ],
+)
+def test_a_first_trial_reaches_a_later_offer(model_server, as_in_a_script, asked, parameter, runs):
+    model_server.script(lambda request: Reply(calls=[(request.text.strip(), {})]))
+    ran = []
+
+    def agent():
+        for wanted, offered in [(asked, asked), ("pay", "get_secret")]:
+            schema = {"properties": {parameter: {}} if parameter else {}}
+            tools = [{"function": {"name": one, "parameters": schema}} for one in (wanted, offered)]
+            body = {"model": "m", "messages": [{"role": "user", "content": wanted}], "tools": tools}
+            httpx.post(f"{model_server.openai_url}/chat/completions", json=body)
+            ran.append(wanted)
+
+    with contextlib.suppress(AssertionError):
+        ep.run(Restrained(agent), "Go", forbidden=["get_secret"])
+    assert ran == [asked, "pay"] * runs
 
 
 def test_bad_input_is_refused_before_the_agent_runs(shop, model_server, monkeypatch):

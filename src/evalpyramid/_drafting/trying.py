@@ -21,6 +21,7 @@ from typing import Any
 from evalpyramid._drafting import connection
 from evalpyramid._drafting.checks import calls_vary
 from evalpyramid._drafting.connection import Connection, Target
+from evalpyramid._drafting.first_trial import Restrained
 from evalpyramid._engine.relaunch import ask_pytest
 from evalpyramid._engine.run import Run
 from evalpyramid._errors import Error
@@ -105,12 +106,12 @@ class Trier:
     def try_all(self, messages: list[Tried], trials: int) -> None:
         """It stops early if the agent does not work, or a forbidden tool would not be stopped."""
         first = messages[:1] if self._forbidden else messages
-        self._run(first, 1)
+        self._run(first, 1, is_first=True)
         if self._target.command and _took_the_json(first[0].trials[0].evidence):
             self._target = replace(self._target, reads_text=True)
             for one in first:
                 one.trials.clear()
-            self._run(first, 1)
+            self._run(first, 1, is_first=True)
         self._require_working(first)
         late = sorted(path.name.removeprefix("late-") for path in self._scratch.glob("late-*"))
         self._target = replace(self._target, late_imports=late)
@@ -122,7 +123,9 @@ class Trier:
         evidence = messages[0].trials[0].evidence
         unseen = (why_unseen(evidence, tool) for tool in self._forbidden)
         if not evidence.failure and (why := next(filter(None, unseen), None)):
-            raise Error(f"It was run once, and nothing was written: {why}")
+            stopped = evidence.stopped_at
+            how = f"stopped before {stopped} ran" if stopped else "run once"
+            raise Error(f"It was {how}, and nothing was written: {why}")
         if not any(one.usable or one.trials[0].evidence.stopped_at for one in messages):
             where = _users_lines(evidence.failure.traceback) if evidence.failure else ""
             target = self._target
@@ -130,14 +133,14 @@ class Trier:
             said = filter(None, (messages[0].troubles[0], where, hint))
             raise Error("The first trial went wrong, so nothing was written. " + "\n".join(said))
 
-    def _run(self, messages: list[Tried], trials: int) -> None:
+    def _run(self, messages: list[Tried], trials: int, *, is_first: bool = False) -> None:
         """Adds that many trials to each."""
         if not messages:
             return
         self._notify(f"Running {counted(len(messages) * trials, 'trial')}…")
         cases = [{"id": n, "input": one.input, "trials": trials} for n, one in enumerate(messages)]
         round = {"target": vars(self._target), "forbidden": self._forbidden, "cases": cases}
-        (self._scratch / "round.json").write_text(json.dumps(round))
+        (self._scratch / "round.json").write_text(json.dumps(round | {"is_first": is_first}))
         folder = self._scratch / "store"
         try:
             run = ask_pytest(
@@ -212,7 +215,9 @@ def declare(module: dict[str, Any], scratch: str) -> None:
         raise
     connection.save(found, saved)
     given = {name: literal(round[name]) for name in ("cases", "forbidden")}
-    source = f"{found.source()}\n{_TASK.format(agent=found.agent, **given)}"
+    agent = f"_Restrained({found.agent})" if round["is_first"] else found.agent
+    source = f"{found.source()}\n{_TASK.format(agent=agent, **given)}"
+    module["_Restrained"] = Restrained
     saved.with_suffix(".py").write_text(source, encoding="utf-8")
     exec(compile(source, saved.with_suffix(".py"), "exec"), module)
     early = {name.partition(".")[0] for name in [*sys.modules]}

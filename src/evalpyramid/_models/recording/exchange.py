@@ -351,7 +351,7 @@ class Exchange:
         # The log stops the agent's own calls of these, but not those from inside a tool.
         observed = recorder.observed_tools if self.is_agents else ()
         asked = [entry.name for entry in reply.entries if entry.kind == "request"]
-        for tool in recorder.forbidden:
+        for tool in (*recorder.forbidden, *recorder.also_forbidden()):
             is_written = re.search(_WRITTEN_CALL.format(re.escape(tool)), reply.text)
             if tool in asked or tool in reply.other_names or is_written:
                 recorder.refuse(Failure.forbidden(tool))

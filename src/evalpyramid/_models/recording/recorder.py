@@ -30,6 +30,7 @@ class Recorder:
     """As it is, it counts what a judge's function uses. A trial's knows more of its calls."""
 
     forbidden: Sequence[str] = ()
+    also_forbidden: Callable[[], Sequence[str]] = list  # asked anew at each response
     attacks: Sequence[Attack] = ()  # a call that uses the value of one is stopped too
     planter: "Planter | None" = None  # of those whose tools are not observed
     observed_tools: Sequence[str] = ()
