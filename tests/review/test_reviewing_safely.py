@@ -2,11 +2,12 @@
 
 import pytest
 from support.browser import browser, open_page  # noqa: F401
-from support.reports import store_run
+from support.reports import open_store, store_run
 from support.reviewing import history, label, press, read_sheet, serving, settle
 
 from evalpyramid._records.evidence import Call, Evidence, Turn
 from evalpyramid._records.grades import Judgement
+from evalpyramid._review.review import Review
 
 ASKED = {"grader": "human", "judgement": Judgement("Is it kind?")}
 JUDGED = ASKED | {"grader": "judge", "judge": "scripted", "message": "JUDGE-REASON"}
@@ -127,15 +128,26 @@ def test_ties_and_unsure_answers_have_a_queue_of_their_own(project, opened):
     ana.wait_for_selector("#gate:text-is('Gate: not known')")
 
 
-def test_a_judge_stands_where_people_tie_and_the_gate_says_so(project):
+def test_a_judges_pass_ships_where_people_are_unsure_but_not_where_they_tie(project):
     store_run(project, {"tone": "+" * 60}, check=JUDGED)
     rows = read_sheet(project, "--sample", 25)
     label(project, rows, "yes")
     assert "audit 25 of 25 answered" in project.command("labels").text
     label(project, rows[:1], "no", "bo")
     result = project.command("gate")
-    assert (result.code, "verdict stands on 1 unsettled question" in result.text) == (0, True)
+    assert (result.code, "leave 1 question unsettled" in result.text) == (3, True)
+    assert "verdict stands" not in result.text
+    shown = project.show()
+    assert (shown["trials"]["passed"], shown["gate"]["tasks"]) == (60, ["tone"])
     assert [row["id"] for row in read_sheet(project, "--sample", 0)] == [rows[0]["id"]]
+    with open_store(project) as store:
+        for name, holds in (("ana", True), ("cy", False)):  # cy must not learn the verdict
+            overview = Review(store, store.runs.get("run"), name, 25).overview()
+            assert overview["unsettled"][0]["holds"] == holds
+    for name in ("ana", "bo"):
+        label(project, rows[:1], "unsure", name)
+    result = project.command("gate")
+    assert (result.code, "verdict stands on 1 unsettled question" in result.text) == (0, True)
 
 
 def test_one_name_is_one_person(project, opened):

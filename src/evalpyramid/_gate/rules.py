@@ -180,7 +180,8 @@ def _unfinished(facts: Facts) -> Iterator[Reason]:
     elif grading.stopped or not grading.finished:
         yield Reason("undecided", resume)
     ids = [task.record.id for task in results.tasks if task.awaiting_people]
-    yield from (replace(one, waiting=ids) for one in waiting_reasons(facts.store, run, awaiting))
+    for reason in waiting_reasons(facts.store, run, awaiting):
+        yield replace(reason, waiting=reason.waiting or ids)
     if grading.unchecked:
         yield Reason(
             "undecided",

@@ -23,7 +23,10 @@ class Unsettled:
 
     @property
     def holds_the_gate(self) -> bool:
-        return _is_awaited(self.check) and self.trial.outcome == "pending"
+        """Or the judge's pass, which a person has failed, would decide between people."""
+        check = self.check
+        is_contested = check.mandatory and check.verdict == "pass" and bool(self.tied)
+        return (_is_awaited(check) or is_contested) and self.trial.outcome in ("passed", "pending")
 
     @property
     def tied(self) -> list[str]:
@@ -75,7 +78,7 @@ def waiting_reasons(store: Store, run: RunRecord, awaiting: int) -> Iterator[Rea
     unsettled = read_unsettled(store, run)
     holding = [one for one in unsettled if one.holds_the_gate]
     answered = {(one.trial.id, one.check.name) for one in holding}
-    for trial in {one.trial.id: one.trial for one in holding}.values():
+    for trial in {one.trial.id: one.trial for one in holding if _is_awaited(one.check)}.values():
         checks = filter(_is_awaited, trial.grade.checks if trial.grade else [])
         awaiting -= all((trial.id, check.name) in answered for check in checks)
     if awaiting > 0:
@@ -83,8 +86,10 @@ def waiting_reasons(store: Store, run: RunRecord, awaiting: int) -> Iterator[Rea
         yield Reason("undecided", f"{text}: evalpyramid review {run.id}")
     if holding:
         text = f"People's answers leave {counted(len(holding), 'question')} unsettled"
-        yield Reason("undecided", f"{text} ({_named(holding)}). {what_settles(run)}")
-    if judged := [one for one in unsettled if one.check.grader == "judge" and one.check.mandatory]:
+        tasks = [one.trial.task for one in holding]
+        yield Reason("undecided", f"{text} ({_named(holding)}). {what_settles(run)}", waiting=tasks)
+    others = (one for one in unsettled if not one.holds_the_gate)
+    if judged := [one for one in others if one.check.grader == "judge" and one.check.mandatory]:
         text = f"The judge's verdict stands on {counted(len(judged), 'unsettled question')}"
         yield Reason(None, f"{text} ({_named(judged)}). {what_settles(run)}")
 

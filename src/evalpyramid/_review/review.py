@@ -111,7 +111,9 @@ class Review:
             "answered": answered,
             "unsettled": [
                 {"place": place, "task": one.task, "number": one.trial.number}
-                | {"check": one.check.name, "how": one.how, "holds": one.holds_the_gate}
+                | {"check": one.check.name, "how": one.how}
+                # That a judged one holds the gate would tell the judge's verdict.
+                | {"holds": one.holds_the_gate and (one.check.grader == "human" or all(answered))}
                 for place, one in unsettled.items()
             ],
             "can_undo": can_undo,
