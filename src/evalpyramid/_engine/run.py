@@ -31,6 +31,7 @@ from evalpyramid._gate.summary import Summary, summarize
 from evalpyramid._gate.wobble import wobble
 from evalpyramid._introspection import portable
 from evalpyramid._introspection.watching import Watch
+from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import PYTEST_CHECK, CheckResult, Grade, Outcome, decide_outcome
 from evalpyramid._records.runs import Grading, Policy, Problem, RunRecord, Skip
 from evalpyramid._records.values import fingerprint
