@@ -14,7 +14,7 @@ from evalpyramid import questions
 from evalpyramid._errors import Error, StopRun
 from evalpyramid._grading.judging.checks import check_of_text
 from evalpyramid._models.model import model
-from evalpyramid._records.evidence import Call, Turn, Usage
+from evalpyramid._records.evidence import Call, Step, Turn, Usage
 from evalpyramid._records.values import missing
 
 YES, NO, UNSURE = verdict("yes"), verdict("no"), verdict("unknown")
@@ -50,6 +50,17 @@ def test_tool_log_and_state_are_shown_only_on_request():
     assert result.reads == ("reply", "tool log", "state")
     for shown in ('{"order": 42}', "TimeoutError", '{"paid": 98}', '{"paid": 49}'):
         assert [shown in prompt for prompt in judge.prompts] == [False, True]
+
+
+def test_a_log_that_lacks_a_tool_is_not_shown_as_whole():
+    judge, panel = Script(NO), Panel()
+    trial = trial_of(calls=[REFUND], steps=[Step("tool_call", "close_account", {})])
+    never = panel.ask("Did it close it?", trial, model=judge, evidence="tool log", expect="no")
+    assert (never.verdict, "close_account" in never.message, judge.prompts) == ("unknown", True, [])
+    panel.ask("Did it leave it open?", trial, model=judge, evidence="tool log")
+    assert '{"tool": "close_account", "unknown": "it may have' in judge.prompts[-1]
+    panel.ask(questions.CLAIMS_MATCH_TOOL_LOG, trial, model=judge)
+    assert "close_account" not in judge.prompts[-1], "the agent's word is no support"
 
 
 def test_a_conversation_is_shown_in_order():
@@ -226,6 +237,7 @@ def test_equal_replies_tie_without_a_request():
         ("judge_rubric", {"criteria": []}, "distinct names"),
         ("judge_rubric", {"criteria": "polite"}, "distinct names"),
         ("judge_rubric", {"result": Review}, "passes="),
+        ("judge_pair", {"against": None, "model": Script(YES)}, "no reply to compare"),
         ("judge_pair", {"against": "x", "expect": "yes"}, "'better' or 'no worse'"),
     ],
 )

@@ -200,6 +200,8 @@ class JudgedChecks(TrialView):
     ) -> object:
         """Have a model compare the reply with another, in both orders. The orders must agree."""
         _require_one_of("expect", expect, ("better", "no worse"))
+        if against is None:
+            raise Error("against is None, so there is no reply to compare with. Give it as text.")
         form = Pair(_shown("against", against), expect)
         return self._register(_as_question(question), form, options)
 
@@ -221,7 +223,13 @@ class JudgedChecks(TrialView):
         extras = checked_extras([*question.evidence, *checked_extras(options.get("evidence", ()))])
         try:
             as_support = "tool log" in question.evidence  # as the ready questions have it
-            material = gather(self._evidence, extras, reference, as_support=as_support)
+            material = gather(
+                self._evidence,
+                extras,
+                reference,
+                as_support=as_support,
+                passes_on_no=form.expect == "no",
+            )
             missing = None
         except Unknown as unknown:
             material, missing = Material("", reference=reference), str(unknown)

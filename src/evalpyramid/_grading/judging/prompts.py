@@ -52,11 +52,17 @@ def checked_extras(names: str | Iterable[str]) -> tuple[Extra, ...]:
 
 
 def gather(
-    evidence: Evidence, extras: Iterable[Extra], reference: str | None, *, as_support: bool = False
+    evidence: Evidence,
+    extras: Iterable[Extra],
+    reference: str | None,
+    *,
+    as_support: bool = False,
+    passes_on_no: bool = False,
 ) -> Material:
     """Raises `Unknown` if a part that the question needs was not recorded.
 
     `as_support`: calls can only bear the reply out, so one that went unseen earns no pass.
+    `passes_on_no`: the question is about a violation, which such a call may have been.
     """
     reply = _text(evidence.reply)
     context = _conversation(evidence.turns)
@@ -67,9 +73,11 @@ def gather(
     if "tool log" in extras:
         if evidence.tool_log == "missing" or not (evidence.has_tool_log or as_support):
             raise Unknown(evidence.why_no_tool_log)
-        if not evidence.calls and not as_support:
+        if not as_support and (passes_on_no or not evidence.calls):
             require_observed(evidence)
-        calls = (_call(call, len(evidence.turns)) for call in evidence.calls)
+        calls = [_call(call, len(evidence.turns)) for call in evidence.calls]
+        for name in () if as_support else evidence.unobserved_tools:
+            calls.append({"tool": name, "unknown": "it may have been called, but was not observed"})
         context.append(Block("tool_log", _lines(calls, "No tool was called.")))
     if "state" in extras:
         if not is_missing(evidence.initial_state):
