@@ -1,9 +1,13 @@
 """Which run `gate` reads, and which run may be its baseline."""
 
+import contextlib
 import json
+import os
 import subprocess
 
 import pytest
+
+from evalpyramid._cli import main
 
 SHIP, BLOCK, USAGE, UNDECIDED = range(4)
 SUITE = """
@@ -101,16 +105,39 @@ def test_a_regrade_does_not_make_old_evidence_current(shipped, name):
     assert (result.code, name in result.text) == (UNDECIDED, True)
 
 
-def test_a_declared_file_counts_without_git(project):
-    answer(project, "good")
+def test_a_file_that_was_declared_or_read_counts_without_git(project):
+    project.write(
+        "app.py",
+        """
+        def answer(message):
+            with open("calls.txt", "a+") as calls:
+                calls.write("x")
+            return open("reply.txt").read()
+        """,
+    )
+    project.write("reply.txt", "good")
+    project.write("calls.txt", "")
     project.write("prompt.txt", "Be good.")
     declared = 'trials=1, depends_on={"prompt": Path("prompt.txt")}'
     project.write(
         "test_suite.py", "\n    from pathlib import Path" + SUITE.replace("trials=10", declared)
     )
     assert project.pytest().code == gate(project) == SHIP
-    project.write("prompt.txt", "Be bad.")
-    assert gate(project) == UNDECIDED
+    for name in ("calls.txt", "reply.txt", "prompt.txt"):
+        project.write(name, "evil")
+        result, counts = project.command("gate"), name != "calls.txt"
+        assert (result.code, name in result.text) == (UNDECIDED if counts else SHIP, counts)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a closed pipe is another error there")
+@pytest.mark.parametrize("buffering", [1, -1], ids=["unbuffered", "buffered"])
+def test_a_reader_that_has_gone_does_not_turn_a_block_into_a_ship(project, buffering):
+    project.command("import", project.write("prod.csv", "task,passed\na,false\n"))
+    for arguments, code in (["gate"], BLOCK), (["gate", "--json"], BLOCK), (["export"], 0):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with open(writer, "w", buffering) as pipe, contextlib.redirect_stdout(pipe):
+            assert main(arguments) == code
 
 
 def test_our_own_files_and_untracked_output_are_no_change(shipped):

@@ -43,12 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
+    code = 0
     try:
         code = _dispatch(list(arguments))
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (Error, OSError) as error:
         print(f"evalpyramid: {printable(str(error))}", file=sys.stderr)
         return _USAGE_ERROR

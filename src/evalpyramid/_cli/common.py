@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from contextlib import suppress
 
 from evalpyramid._records.describe import json_without_ci_commands
 from evalpyramid._records.values import Json
@@ -32,8 +33,13 @@ def print_page(page: Page) -> None:
 
 def print_text(text: str) -> None:
     """For people. Data must not be printed this way, since some characters may be replaced."""
-    sys.stdout.write(fitted(text, sys.stdout.encoding))
+    _write(fitted(text, sys.stdout.encoding))
 
 
 def print_json(value: Json) -> None:
-    print(json_without_ci_commands(json.dumps(value, indent=2)))
+    _write(json_without_ci_commands(json.dumps(value, indent=2)) + "\n")
+
+
+def _write(text: str) -> None:
+    with suppress(BrokenPipeError):  # the exit code is the decision, whether or not this is read
+        sys.stdout.write(text)

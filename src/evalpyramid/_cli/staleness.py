@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from evalpyramid._engine.inputs import stored_inputs
+from evalpyramid._engine.inputs import Inputs, stored_inputs
 from evalpyramid._engine.project import (
     changed_files,
     differing_from,
@@ -53,16 +53,20 @@ def why_not_current(store: Store, run: RunRecord) -> str | None:
 
 
 def _changed_since(store: Store, run: RunRecord) -> list[str]:
-    if not (before := store.project_files.get(run.id)):
+    before, inputs = store.project_files.get(run.id) or {}, stored_inputs(store, run.id)
+    if not (known := before or (inputs and inputs.files)):
         return []
     # The project may have been moved with its store, or the store be read from elsewhere.
     roots = find_root(), Path(run.root or "")
-    root = next((one for one in roots if any((one / name).exists() for name in before)), roots[0])
+    root = next((one for one in roots if any((one / name).exists() for name in known)), roots[0])
     tracked, now = tracked_files(root, run.commit, before), project_files(root) or {}
     before, now = ({n: files[n] for n in files.keys() & tracked} for files in (before, now))
-    now |= dict.fromkeys(_edited_unseen(store, run, root, before), "edited")
-    now |= dict.fromkeys(edited_files(root, store.task_files.get(run.id)), "edited")
-    now |= dict.fromkeys(_edited_workspaces(store, run, root), "edited")
+    edited = edited_files(root, store.task_files.get(run.id))
+    edited += _edited_unseen(store, run, root, before)
+    if inputs:
+        edited += _edited_inputs(inputs, root, store.runs.last_begun(run))
+        edited += _edited_workspaces(inputs, root)
+    now |= dict.fromkeys(edited, "edited")
     changed = changed_files(before, now, load_settings(root).ignore_changes)
     return [name for name in changed if not _is_ours(store, root / name)]
 
@@ -81,10 +85,20 @@ def _edited_unseen(
             yield name
 
 
-def _edited_workspaces(store: Store, run: RunRecord, root: Path) -> Iterator[str]:
+def _edited_inputs(inputs: Inputs, root: Path, begun: float) -> Iterator[str]:
+    """What the run read in the project, whether or not git has it. One that is gone does not
+    count, since `gate` may be run in a checkout that lacks what git ignores."""
+    for name in inputs.files.keys() - inputs.outputs:
+        path = Path(os.path.normpath(root / name))
+        is_read = (name in inputs.readers or name.endswith(".py")) and path.is_relative_to(root)
+        # An edit before a re-grade is among its `outdated`, if it bears on the agent.
+        is_touched = is_read and path.is_file() and path.stat().st_mtime > begun
+        if is_touched and file_fingerprint(path) != inputs.files[name]:
+            yield name
+
+
+def _edited_workspaces(inputs: Inputs, root: Path) -> Iterator[str]:
     """What workspaces were made from, which may lie outside the project, or in git's own folder."""
-    if (inputs := stored_inputs(store, run.id)) is None:
-        return
     for name in (name for name, readers in inputs.readers.items() if WORKSPACE in readers):
         path = Path(os.path.normpath(root / name))
         if path.is_dir():
