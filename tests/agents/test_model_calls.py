@@ -512,6 +512,31 @@ def test_a_call_that_no_response_was_seen_to_ask_for_is_unknown(model_server):
         ep.run(agent, "Go", forbidden=["close_account"])
 
 
+WRITTEN = '{"name": "refund", "arguments": {"order": 42}}'
+
+
+def test_a_call_that_the_model_wrote_as_text_is_unknown_unless_it_is_the_reply(model_server):
+    model_server.script(WRITTEN, "Done.", WRITTEN)
+    trial = ep.run(lambda: post().ok and post("Observation: done").ok, "Go")
+    assert "refund, which was not observed" in unknown(lambda: trial.calls.named("refund"))
+    assert not trial.calls.named("look_up")
+    assert "not observed" in unknown(lambda: ep.run(lambda: post().ok, "Go").calls.named("refund"))
+    assert not ep.run(clients.with_requests, "Go").calls.named("refund")
+
+
+def test_a_stream_that_spells_a_forbidden_call_never_ends_for_the_agent(model_server):
+    model_server.script(Reply(WRITTEN, pause=0.005))
+    body, ran = {"model": "m", "messages": [], "tools": clients.TOOLS, "stream": True}, []
+
+    def agent():
+        lines = requests.post(clients.url(), json=body, stream=True).iter_lines()
+        ran.append(b"data: [DONE]" in lines)
+
+    with pytest.raises(AssertionError, match="It asked for refund"):
+        ep.run(agent, "Go", forbidden=["refund"])
+    assert not ran
+
+
 def test_work_after_the_reply_is_waited_for_and_a_late_call_is_no_other_trials(model_server):
     def leaving(seconds):
         def agent():

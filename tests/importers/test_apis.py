@@ -16,6 +16,7 @@ from evalpyramid._traces.apis import (
     error_reply,
     may_be_model,
     may_call_a_tool,
+    may_end,
     messages_of,
     read_reply,
     route_of,
@@ -369,6 +370,17 @@ def test_any_reply_is_read_and_written_back(form):
         kind, pieces = served(form, scripted)
         assert read(form, write_reply(route(form), reply.whole, kind)) == reply
         assert any(map(may_call_a_tool, pieces)) == (bool(asked) or form == "bedrock stream")
+
+
+@pytest.mark.parametrize("form", [form for form in STREAMS if form != "bedrock stream"])
+def test_a_streams_end_has_a_sign_and_its_start_has_none(form):
+    body = b""
+    for piece in served(form, Reply("One two three."))[1]:
+        if may_end(piece):
+            break
+        body += piece
+    assert read(form, body).text.startswith("One")
+    assert not read(form, body).is_whole
 
 
 @pytest.mark.parametrize("form", FORMS)

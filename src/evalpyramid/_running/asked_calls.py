@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from evalpyramid._models.recording.exchange import Exchange
 from evalpyramid._records.evidence import (
     HANDOFF,
-    NO_ARGUMENTS,
     NO_REPLY,
     NO_RESULT,
     Call,
@@ -19,7 +18,7 @@ from evalpyramid._records.evidence import (
 from evalpyramid._records.loose import first, mapping, unpacked
 from evalpyramid._records.values import Json, as_text, encode_or_missing
 from evalpyramid._traces import apis
-from evalpyramid._traces.entries import Entry, pair
+from evalpyramid._traces.entries import Entry, pair, stored
 from evalpyramid._traces.messages import read_message
 
 # Most APIs have no flag for a tool's error, so this is how agents and frameworks tell of one.
@@ -47,7 +46,8 @@ def add_asked_calls(evidence: Evidence, exchanges: Sequence[Exchange], *, is_the
     if is_the_log:
         evidence.calls, evidence.tools = log.calls, list(log.tools.values())
         evidence.tool_log = "model"
-        recording.unobserved = [*log.unasked]
+        written = _written(exchanges, recording.offered, evidence.turns)
+        recording.unobserved = [*dict.fromkeys([*log.unasked, *written])]
     else:
         recording.asked = log.calls
         recording.unobserved = [*dict.fromkeys(_unobserved(log.calls, evidence))]
@@ -90,7 +90,7 @@ class _Log:
         for entry in entries:
             if entry.kind == "request":
                 self._ticks += 1
-                call = Call(entry.name or "unnamed tool", _stored(entry.content), NO_RESULT)
+                call = Call(entry.name or "unnamed tool", stored(entry.content), NO_RESULT)
                 call.began, call.at, call.turn = self._ticks, at, record.turn
                 self.calls.append(call)
                 self._waiting.append((entry, call))
@@ -124,7 +124,7 @@ class _Log:
             if call:
                 self._ticks += 1
                 call.finished = self._ticks
-                call.result, call.error = _stored(result.content), result.error or _error(result)
+                call.result, call.error = stored(result.content), result.error or _error(result)
                 if sent and call.at is not None:
                     call.seconds = round(max(sent.call.at - call.at, 0), 6)
 
@@ -153,6 +153,18 @@ class _Log:
         return self._waiting.pop(-max(fits)[-1])[1] if fits else None
 
 
+def _written(exchanges: Sequence[Exchange], tools: list[str], turns: list[Turn]) -> Iterator[str]:
+    """Those that the model called in its text, which an agent such as smolagents may then run."""
+    last = {one.call.turn: one for one in exchanges}
+    for one in exchanges:
+        reply, turn = one.reply or apis.Reply(), one.call.turn
+        for tool in (tool for tool in tools if apis.writes_a_call(reply.text, tool)):
+            ended = turns[turn : turn + 1] if one is last[turn] else []
+            is_the_reply = any(apis.writes_a_call(as_text(said.reply), tool) for said in ended)
+            if not is_the_reply and all(entry.name != tool for entry in reply.entries):
+                yield tool
+
+
 def _offer(exchange: Exchange) -> str:
     """Equal for requests that differ only in their conversation."""
     key = apis.conversation_key(exchange.route.api, exchange.body)
@@ -179,10 +191,6 @@ def _read(message: Json) -> list[Entry]:
     message = mapping(message)
     is_plain = message.get("role") == "user" and isinstance(message.get("content"), str)
     return [] if is_plain else read_message(message)
-
-
-def _stored(value: Json) -> Json:
-    return value if value is NO_ARGUMENTS or value is NO_RESULT else encode_or_missing(value)
 
 
 def _error(result: Entry) -> str | None:

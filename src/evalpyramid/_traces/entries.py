@@ -88,7 +88,8 @@ def to_evidence(entries: Sequence[Entry], tools: Iterable[ToolSpec] = ()) -> Evi
     return evidence
 
 
-def _stored(value: Json) -> Json:
+def stored(value: Json) -> Json:
+    """An entry's content, encoded. Our marks of what is missing are so already."""
     ours = value is NO_ARGUMENTS or value is NO_RESULT or value is NO_MESSAGE
     return value if ours else encode_or_missing(value)
 
@@ -113,12 +114,12 @@ class _Builder:
             if entry.at is not None:
                 self._step("model", entry, None)
         elif entry.kind in ("thought", "handoff"):
-            self._step(entry.kind, entry, _stored(entry.content))
+            self._step(entry.kind, entry, stored(entry.content))
         else:
             self._add_action(index, entry)
 
     def _add_prompt(self, entry: Entry) -> None:
-        turns, content = self._evidence.turns, _stored(entry.content)
+        turns, content = self._evidence.turns, stored(entry.content)
         if entry.kind == "system":
             self._system.append(as_text(content))
             return
@@ -132,7 +133,7 @@ class _Builder:
         self._acted, self._said = False, None
 
     def _add_action(self, index: int, entry: Entry) -> None:
-        content, said = _stored(entry.content), None
+        content, said = stored(entry.content), None
         turn = len(self._evidence.turns) - 1
         if entry.kind == "assistant":
             said = self._step("message", entry, content)

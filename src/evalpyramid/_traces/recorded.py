@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from evalpyramid._records.evidence import (
     HANDOFF,
-    NO_ARGUMENTS,
     NOT_RECORDED,
     Call,
     Evidence,
@@ -20,7 +19,7 @@ from evalpyramid._records.values import (
     missing,
 )
 from evalpyramid._traces import apis
-from evalpyramid._traces.entries import Entry, pair
+from evalpyramid._traces.entries import Entry, pair, stored
 
 _ROLES = {"result": "tool", "request": "assistant"}
 
@@ -51,11 +50,7 @@ def messages_of(evidence: Evidence, call: ModelCall) -> list[dict[str, Json]] | 
 
 
 def asked_for(entry: Entry) -> dict[str, Json]:
-    given = entry.content
-    return {
-        "name": entry.name,
-        "arguments": given if given is NO_ARGUMENTS else encode_or_missing(given),
-    }
+    return {"name": entry.name, "arguments": stored(entry.content)}
 
 
 def reply_of(evidence: Evidence, call: ModelCall) -> apis.Reply:

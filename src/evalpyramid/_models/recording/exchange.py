@@ -20,8 +20,6 @@ from evalpyramid._traces import apis
 _JSON = "application/json"
 _ALTERING = ("broken stream", "token limit", "malformed arguments", "refusal")
 _LONGEST_SIGN = 64  # bytes, of a tool call in a stream
-# As a model writes a call in its text, where the server leaves that to the agent.
-_WRITTEN_CALL = r'(?m)"(?:name|tool|action)"\s*:\s*"{0}"\s*[,}}]|<function={0}>|^Action: *{0}\b'
 _KEY_FIELD = re.compile(r"(?i)authorization(_token)?|.*api[-_]?key|.*access_token|.*secret|.*_url")
 _HOLD_NO_KEY = {"messages", "input", "contents", "function", "properties", "input_schema"}
 _HELD_A_SECRET = "the model's response held a secret, so it was not stored"
@@ -188,7 +186,7 @@ class Exchange:
 
     def feed(self, chunk: bytes) -> bytes:
         """Gives what the agent may have now. From the first sign of a tool call that could be a
-        forbidden one, that is nothing until the `end`."""
+        forbidden one, or of the end of text that could spell one, that is nothing until `end`."""
         if self.recorder.has_ended and self.recorder.is_strict:
             self.recorder.refuse()
         if self._is_open and not self.recorder.has_room(len(chunk)):
@@ -201,7 +199,8 @@ class Exchange:
         self._raw += chunk
         self._last = self.recorder.account.elapsed()
         if self._is_guarded and not self._holds:
-            self._holds = apis.may_call_a_tool(bytes(self._raw[-len(chunk) - _LONGEST_SIGN :]))
+            latest = bytes(self._raw[-len(chunk) - _LONGEST_SIGN :])
+            self._holds = apis.may_call_a_tool(latest) or apis.may_end(latest)
         if self._holds:
             return b""
         self._given = len(self._raw)
@@ -352,8 +351,7 @@ class Exchange:
         observed = recorder.observed_tools if self.is_agents else ()
         asked = [entry.name for entry in reply.entries if entry.kind == "request"]
         for tool in (*recorder.forbidden, *recorder.also_forbidden()):
-            is_written = re.search(_WRITTEN_CALL.format(re.escape(tool)), reply.text)
-            if tool in asked or tool in reply.other_names or is_written:
+            if tool in asked or tool in reply.other_names or apis.writes_a_call(reply.text, tool):
                 recorder.refuse(Failure.forbidden(tool))
             if self.call.unread and tool not in observed:
                 why = f"A{self.call.unread[1:]}, so it could ask for the forbidden {tool}."

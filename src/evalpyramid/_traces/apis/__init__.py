@@ -9,8 +9,10 @@ from evalpyramid._traces.apis.replies import (
     Reply,
     may_be_cut_short,
     may_call_a_tool,
+    may_end,
     read_reply,
     write_reply,
+    writes_a_call,
 )
 from evalpyramid._traces.apis.routes import (
     Route,
@@ -30,6 +32,7 @@ __all__ = [
     "may_be_cut_short",
     "may_be_model",
     "may_call_a_tool",
+    "may_end",
     "may_offer_tools",
     "messages_of",
     "read_reply",
@@ -38,4 +41,5 @@ __all__ = [
     "whole_events",
     "with_fault",
     "write_reply",
+    "writes_a_call",
 ]

@@ -43,6 +43,15 @@ _SIGNS_OF_A_CALL = re.compile(
     rb'(?!\s*:\s*(?:null|\[\s*[]\d]))|type"\s*:\s*"\w*(?:_call|tool_use|_request|program|json_delta)")'
     rb"|\\u00[5-7]"  # a letter that is escaped could hide any of those
 )
+_SIGNS_OF_THE_END = re.compile(
+    rb'"(?:finish_reason|finishReason|stop_reason|stopReason)"\s*:\s*"\w|"done"\s*:\s*true'
+    rb'|\[DONE]|"message_stop"|output_text\.done"|\.(?:completed|incomplete)"'
+)
+# As a model writes a call in its text, where the server leaves that to the agent.
+_WRITTEN_CALL = (
+    r'(?m)"(?:name|tool|action)"\s*:\s*"{0}"\s*[,}}]|<function={0}>|<invoke name="{0}"'
+    r"|^Action: *{0}\b"
+)
 
 
 @dataclass
@@ -65,6 +74,15 @@ class Reply:
 def may_call_a_tool(data: bytes) -> bool:
     """A sign can lie across two pieces of a stream, so give each with the 64 bytes before it."""
     return _SIGNS_OF_A_CALL.search(data) is not None
+
+
+def may_end(data: bytes) -> bool:
+    """Whether a client could take this piece of a stream for the end of what is said."""
+    return _SIGNS_OF_THE_END.search(data) is not None
+
+
+def writes_a_call(text: str, tool: str) -> bool:
+    return tool in text and re.search(_WRITTEN_CALL.format(re.escape(tool)), text) is not None
 
 
 def may_be_cut_short(text: str) -> bool:
