@@ -367,9 +367,13 @@ def test_a_line_that_cannot_fail_errs_in_a_body_or_its_helper(project):
         f"@ep.task('x', agent=echo)\ndef test_helped_{n}(trial): helper_{n}(trial)\n"
         for n, line in enumerate(idle + sound)
     )
-    write_suite(project, "".join(tests))
+    method = (
+        "class TestIt:\n    @ep.task('x', agent=echo)\n    def test_it(self, trial):\n"
+        "# at the margin\n        assert trial.reply\n        trial.reply == 'y'\n"
+    )
+    write_suite(project, "".join(tests) + method)
     project.pytest()
-    assert outcomes(project) == (2 * len(sound), 0, 2 * len(idle), 0)
+    assert outcomes(project) == (2 * len(sound), 0, 2 * len(idle) + 1, 0)
 
 
 def test_a_misspelt_tool_is_refused_among_reported_calls(project):

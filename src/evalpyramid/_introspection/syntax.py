@@ -28,7 +28,8 @@ def syntax_of(code: CodeType) -> ast.stmt | None:
     try:
         return parse("\n" * before + textwrap.dedent("".join(inspect.getblock(lines)))).body[0]
     except (IndexError, SyntaxError, TokenError):
-        return None
+        # A comment or a text at the margin keeps a method from being dedented.
+        return next((one for one in definitions_of(code) if not isinstance(one, ast.Lambda)), None)
 
 
 def syntax_of_file(file: str) -> ast.Module:
