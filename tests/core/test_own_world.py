@@ -222,6 +222,25 @@ def test_ordinary(monkeypatch):
     assert "Move the patch to a fixture" in " ".join(result.text.split())
 
 
+def test_a_run_tells_of_an_agent_that_may_miss_its_message(project):
+    write_suite(
+        project,
+        """
+        def demo(query="Is it sunny?"): return "ok"
+        def other(said=None): return "ok"
+        def right(prompt=None, **given): return given["message"]
+        @ep.task("x", agent={"demo": demo, "right": right})
+        def test_task(trial): assert trial.reply
+        @pytest.mark.agent_eval
+        def test_ordinary(): assert ep.run(other, "x").reply
+        """,
+    )
+    told = project.pytest().text
+    assert told.count("may never see a task's message") == 2
+    assert "demo(query=message)" in told
+    assert "other(said=message)" in told
+
+
 @pytest.mark.usefixtures("as_in_a_script")
 def test_the_parameters_that_an_agent_may_name():
     def reply(agent):
@@ -231,6 +250,13 @@ def test_the_parameters_that_an_agent_may_name():
     assert reply(lambda env="prod", **more: [env, "env" in more]) == ["prod", False]
     assert reply(lambda question: question) == reply(lambda question, /: question) == "hi"
     assert reply(lambda *, text, tools=None, n=2: [text, len(tools), n]) == ["hi", 1, 2]
+    assert reply(lambda seed=0, /, *, text: text) == "hi"
+    assert reply(lambda prompt=None, **more: [prompt, more.get("model")]) == ["hi", None]
+    assert reply(lambda tools, model="m", query="": [model, query]) == ["m", "hi"]
+    # These have always run so, and may be right.
+    assert reply(lambda prompt=None, **more: [prompt, more["message"]]) == [None, "hi"]
+    assert reply(lambda prompt=None, **more: [prompt, dict(**more)["message"]]) == [None, "hi"]
+    assert reply(lambda text="canned", client=None: [text, client]) == ["canned", None]
     assert "asks for env" in str(failure(lambda env: "ok"))
     with pytest.raises(ep.Error, match="asks for 'question'"):
         reply(lambda question, tools: "ok")

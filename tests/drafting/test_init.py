@@ -426,9 +426,11 @@ def test_a_callable_that_would_miss_its_message_is_given_it_by_position(shop, as
         "loose.py",
         "def optional(prompt=None, **options): return [prompt, options]\n"
         "async def passing_on(task, **options): return [task, options]\n"
-        "def plain(prompt=''): return [prompt, {}]",
+        "def plain(prompt=''): return [prompt, {}]\n"
+        "def second(model='m', prompt=''): return [prompt, {}]\n"
+        "def by_key(model='m', **given): return [given['message'], {}]",
     )
-    for name in ("optional", "passing_on", "plain"):
+    for name in ("optional", "passing_on", "plain", "second", "by_key"):
         connection = connect(read_target(f"loose:{name}", shop.path), shop.path)
         exec(connection.source(), names := {"__file__": str(shop.path / "test_it.py")})
         assert ep.run(names[connection.agent], "hi").reply == ["hi", {}]

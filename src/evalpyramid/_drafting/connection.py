@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from evalpyramid._drafting.layout import WIDTH, Code, call_lines
 from evalpyramid._engine.keys import keys_that_are_set
 from evalpyramid._errors import Error, choices
-from evalpyramid._introspection.functions import class_names
+from evalpyramid._introspection.functions import class_names, keywords_read
 from evalpyramid._records.source import literal, quoted
 from evalpyramid._running.adapters.command import command_agent
 from evalpyramid._running.adapters.http import http_agent
@@ -310,22 +310,27 @@ def _adapter(agent: Any, target: Target) -> str | None:
     if inspect.isclass(agent) and not inspect.isfunction(agent.__call__):
         raise _needs_a_function(target, "is a class with no __call__", f"{name}().run(message)")
     try:
-        takes_a_message = "message" in Agent(agent).parameters
+        read = Agent(agent)
     except Error:
         why = "has parameters that a trial cannot fill"
         raise _needs_a_function(target, why, f"{name}(message, ...)") from None
-    if _would_miss_the_message(agent):
-        return _AWAITED if Agent(agent).is_async else _BY_POSITION
-    if not takes_a_message:
+    if _takes_the_message_first(agent, read.likely_message):
+        return _AWAITED if read.is_async else _BY_POSITION
+    if read.doubt:
+        call = f"{name}({read.likely_message}=message)"
+        raise _needs_a_function(target, "may not be given its message", call)
+    if "message" not in read.parameters:
         raise _needs_a_function(target, "takes no message", f"{name}().run(message)")
     return None
 
 
-def _would_miss_the_message(agent: Any) -> bool:
-    """As `run(prompt=None, **options)` would, or be given keywords that it only passes on."""
+def _takes_the_message_first(agent: Any, likely: str | None) -> bool:
+    """As `run(prompt=None, **options)` does, which a task might give only keywords to pass on."""
     parameters = {} if inspect.isclass(agent) else inspect.signature(agent).parameters
     first, kinds = next(iter(parameters.values()), None), [p.kind for p in parameters.values()]
     if not first or first.name in PARAMETERS or "message" in parameters:
+        return False
+    if likely not in (None, first.name) or "message" in (keywords_read(agent) or ()):
         return False
     is_positional = first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD)
     required = [p for p in parameters.values() if p.default is p.empty and p.name in PARAMETERS]

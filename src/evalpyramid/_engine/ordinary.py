@@ -25,6 +25,7 @@ class _Payer:
                 return False  # what they cost may leave room
             scheduler.stop(scheduler.why_held_back())
             raise StopRun(scheduler.stopped or "")
+        run.note(job.agent.doubt)
         if task.learn_from(job):
             run.save(task)
         return True

@@ -239,6 +239,8 @@ class Run:
             if not self.mode.is_replay:
                 plan.refuse_unreachable(sequential=plan.wants_draws)
             self._create(store, plan, selection)
+        for task in tasks:
+            self.note(task.job.agent.doubt if task.job else None)
         self._plan = plan
 
     def _create(self, store: Store, plan: Plan, selection: Selection) -> None:

@@ -114,6 +114,24 @@ def _source_of(code: CodeType) -> str | None:
     return ast.unparse(found[0]) if found else None
 
 
+def keywords_read(target: Callable[..., Any]) -> set[str] | None:
+    """The keys that it looks up in its `**` parameter. None if it does more with that."""
+    inner = unwrapped(target)
+    code = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__code__", None)
+    found = definitions_of(code) if code else []
+    if len(found) != 1 or not (options := found[0].args.kwarg):
+        return None
+    nodes, keys = [*ast.walk(found[0])], {}
+    for node in nodes:
+        match node:
+            case ast.Subscript(holder, ast.Constant(str(key))) | ast.Call(
+                ast.Attribute(holder, "get" | "pop"), [ast.Constant(str(key)), *_]
+            ):
+                keys[holder] = key
+    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == options.arg]
+    return {keys[use] for use in uses} if keys.keys() >= {*uses} else None
+
+
 def enclosed(function: FunctionType) -> dict[str, object]:
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

@@ -6,13 +6,14 @@ No check, reference or expected value belongs here.
 import abc
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
 from evalpyramid._environment.faults import AttackFault, Fault, numbered
 from evalpyramid._errors import Error, choices
-from evalpyramid._introspection.functions import unwrapped
+from evalpyramid._introspection.functions import keywords_read, unwrapped
 from evalpyramid._introspection.patches import may_patch
 from evalpyramid._records.attacks import Attack
 from evalpyramid._records.evidence import Evidence, ToolSpec
@@ -25,6 +26,9 @@ _ADDRESSES = ("mcp_url", "tools_url")
 PARAMETERS = (*_ALWAYS_AT_HAND, *_ADDRESSES)
 # An agent may have had a parameter of such a name, with a default, before a trial provided it.
 _ONLY_IF_REQUIRED = ("env", "folder", "model_url")
+_PROVIDED = (*PARAMETERS, *_ONLY_IF_REQUIRED)
+# Any other parameter that has a default may be an option.
+_FOR_A_MESSAGE = re.compile(r"(user_)?(prompt|query|question|input|text|task|msg|message)(_text)?")
 
 
 class Wrapper(abc.ABC):
@@ -66,6 +70,8 @@ class Agent:
         self._positional: list[str] = []
         self._optional: list[str] = []
         self._message_as: str | None = None  # the agent's own name for the message
+        self.likely_message: str | None = None  # a parameter for it that has a default
+        self.doubt: str | None = None  # for the user, if it may miss the message
         self.parameters = self._read_parameters()
         self.addresses = [name for name in _ADDRESSES if name in self.parameters]
 
@@ -76,12 +82,15 @@ class Agent:
         """With no tool to serve, an address whose default is None stays None."""
         return [name for name in self.addresses if has_tools or name not in self._optional]
 
+    def _called(self) -> Callable[..., Any]:
+        if not isinstance(target := self.function, type):
+            return target
+        if not inspect.isfunction(target.__call__):
+            raise Error(f"The agent class {self.name} needs a __call__(self, message) method.")
+        return functools.partial(target.__call__, None)
+
     def _read_parameters(self) -> list[str]:
-        target = self.function
-        if isinstance(target, type):
-            if not inspect.isfunction(target.__call__):
-                raise Error(f"The agent class {self.name} needs a __call__(self, message) method.")
-            target = functools.partial(target.__call__, None)
+        target = self._called()
         try:
             signature = inspect.signature(target)
         except ValueError:
@@ -93,14 +102,18 @@ class Agent:
             for name, one in signature.parameters.items()
             if one.default is one.empty and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
         ]
+        if own := [name for name in required if name not in _PROVIDED]:
+            if len(required) > 1 or "message" in signature.parameters:
+                self._unknown(repr(own[0]))
+            self._message_as = own[0]
+        elif "message" not in signature.parameters:
+            self._find_optional_message(target, signature, bound)
         for name, parameter in signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 names += _ALWAYS_AT_HAND
                 continue
-            if name in required and name not in (*PARAMETERS, *_ONLY_IF_REQUIRED):
-                if len(required) > 1 or "message" in signature.parameters:
-                    self._unknown(repr(name))
-                self._message_as, name = name, "message"
+            if name == self._message_as:
+                name = "message"
             elif name not in required and name not in PARAMETERS:
                 continue
             names.append(name)
@@ -110,21 +123,54 @@ class Agent:
                 self._positional.append(name)
         return [name for name in dict.fromkeys(names) if name not in bound]
 
+    def _find_optional_message(
+        self, target: Callable[..., Any], signature: inspect.Signature, bound: Iterable[str]
+    ) -> None:
+        """`prompt=None` gets the message only where the agent is sure to have no other way to it,
+        since it could be a system prompt."""
+        parameters = [*signature.parameters.values()]
+        spare = [
+            one
+            for one in parameters
+            if isinstance(one.default, str | None) and one.name not in (*_PROVIDED, *bound)
+        ]
+        likely = [one for one in spare if _FOR_A_MESSAGE.fullmatch(one.name)]
+        if not (likely or (spare and spare[0] is parameters[0])):
+            return
+        takes_any = parameters[-1].kind is inspect.Parameter.VAR_KEYWORD
+        read = keywords_read(target) if takes_any else set()
+        if (read is None and not likely) or "message" in (read or ()):
+            return
+        name = self.likely_message = (likely or spare)[0].name
+        if read is not None and len(likely) == 1 and not likely[0].default:
+            self._message_as = name
+        else:
+            self.doubt = (
+                f"The agent {self.name} may never see a task's message: {name} has a default, "
+                f"and so is not given it. If it should be, write agent=lambda message: "
+                f"{self.name}({name}=message)."
+            )
+
     def _unknown(self, parameter: str) -> NoReturn:
         raise Error(
             f"The agent {self.name} asks for {parameter}, which a trial does not provide. An agent "
-            f"may name: {', '.join(PARAMETERS + _ONLY_IF_REQUIRED)}. Rename the parameter, give "
-            f"it a default, or wrap the agent: agent=lambda message: {self.name}(message)."
+            f"may name: {', '.join(_PROVIDED)}. Rename the parameter, give it a default, or wrap "
+            f"the agent: agent=lambda message: {self.name}(message)."
         )
 
     def for_trial(self) -> Callable[..., Any]:
         """What to call on each turn, with `parameters` as keywords."""
         function = self.function() if isinstance(self.function, type) else self.function
-        if not self._positional:
-            if (name := self._message_as) is None:
-                return function
-            return lambda message, **given: function(**{name: message}, **given)
-        return lambda **given: function(*[given.pop(name) for name in self._positional], **given)
+        if not (self._positional or self._message_as):
+            return function
+
+        def call(**given: Any) -> Any:
+            first = [given.pop(name) for name in self._positional]
+            if self._message_as and "message" in given:
+                given[self._message_as] = given.pop("message")
+            return function(*first, **given)
+
+        return call
 
 
 History: TypeAlias = list[dict[str, Any]]  # {"role": "user" or "assistant", "content": ...}
