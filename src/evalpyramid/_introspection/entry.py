@@ -17,13 +17,15 @@ def outer({cells}):
 """
 
 
-def copy_of(function: types.FunctionType) -> types.FunctionType:
+def copy_of(
+    function: types.FunctionType, cells: tuple[types.CellType, ...] | None = None
+) -> types.FunctionType:
     copy = types.FunctionType(
         function.__code__,
         function.__globals__,
         function.__name__,
         function.__defaults__,
-        function.__closure__,
+        cells or function.__closure__,
     )
     for name in ("__kwdefaults__", "__annotations__", "__doc__", "__qualname__", "__module__"):
         setattr(copy, name, getattr(function, name))

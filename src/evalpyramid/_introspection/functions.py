@@ -21,6 +21,7 @@ from types import (
 )
 from typing import Any
 
+from evalpyramid._introspection.entry import copy_of
 from evalpyramid._introspection.syntax import definitions_of
 from evalpyramid._records.describe import shorten
 
@@ -149,9 +150,7 @@ def as_bound_now(function: Callable[..., Any]) -> Callable[..., Any]:
         CellType(values[name]) if name in values else cell
         for name, cell in zip(code.co_freevars, function.__closure__, strict=True)
     )
-    copy = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, cells)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+    return copy_of(function, cells)
 
 
 def bound_into(function: FunctionType, *, keyword_only: bool = True) -> list[object]:
