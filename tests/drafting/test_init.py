@@ -142,7 +142,10 @@ def test_what_goes_wrong_or_varies_is_never_a_check_that_cannot_fail(shop, model
 def test_an_agent_whose_calls_are_not_seen_gets_a_suite_that_blocks(shop):
     shop.write("src/bot/__init__.py", "")
     shop.write("src/bot/main.py", "async def test_bot(text): return 'No key is set.'")
-    result = init(shop, "--try", "hi", "--trials", 3, agent="src/bot/main.py:test_bot")
+    case = {"input": {"n": float("nan")}}
+    shop.write("cases.json", json.dumps([case | {"tags": "critical"}, case | {"id": "again"}]))
+    result = init(shop, "--cases", "cases.json", "--trials", 3, agent="src/bot/main.py:test_bot")
+    assert '@ep.task({"n": float("nan")}, trials=5, severity="critical"' in written(shop)
     assert "No model call or tool call was seen" in result.text
     assert "It replied: No key is set." in result.text
     assert "from bot.main import test_bot as agent" in written(shop)
@@ -213,6 +216,7 @@ def test_bad_input_is_refused_before_the_agent_runs(shop, model_server, monkeypa
         (["--agent", f"{sys.executable} bot.py --key {KEY}", "--try", "hi"], "like a secret"),
         (["--agent", "helpdesk:answer", "--try", f"My key is {KEY}"], "like a secret"),
         (["--agent", "helpdesk:answer", "--try", " "], "--try is empty"),
+        (["--agent", "helpdesk:answer", "--try", "hi", "--forbid", ""], "has an empty name"),
         (["--agent", "helpdesk:answer", "--try", "hi", "--trials", "1"], "from 3 to 100"),
         (["--agent", "helpdesk:answer", "--try", "hi", "--model", "gpt"], "needs a provider"),
         (["--agent", "helpdesk:answer", "--try", "hi", "--output", "test_mine.py"], "exists"),

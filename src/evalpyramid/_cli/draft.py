@@ -19,6 +19,7 @@ from evalpyramid._importers.cases import load_cases
 from evalpyramid._importers.scrubbing import Scrubber
 from evalpyramid._models.model import Model
 from evalpyramid._models.usage import price
+from evalpyramid._records.cases import says_critical
 from evalpyramid._records.describe import counted, dollars, printable, shorten
 from evalpyramid._records.evidence import Evidence, total_cost, total_tokens
 from evalpyramid._records.secrets import REDACTED, redactor
@@ -92,19 +93,30 @@ def _messages(request: Request) -> list[Tried]:
         raise Error("--try is empty. Give it a message, as a user would write it.")
     found = [Tried(text) for text in request.messages]
     for case in load_cases(request.cases.resolve()) if request.cases else ():
-        found.append(Tried(case["input"], str(case["id"]), case.get("severity")))
+        severity = "critical" if says_critical(case) else case.get("severity")
+        found.append(Tried(case["input"], str(case["id"]), severity))
     if any(_secret_in(one.input) for one in found):
         raise Error(
             "A message holds what looks like a secret, which would be written into the test. "
             "Leave it out."
         )
     found += _messages_of(request.run) if request.run else []
-    found = [*{json.dumps(one.input): one for one in found}.values()]
+    found = _each_once(found)
     if not found:
         raise Error('Give it a message to try, as --try "Where is order 42?", --cases or --run.')
     if len(found) > _MOST_MESSAGES:
         _tell(f"Of {len(found):,} messages, only the first {_MOST_MESSAGES} are tried.")
     return found[:_MOST_MESSAGES]
+
+
+def _each_once(messages: list[Tried]) -> list[Tried]:
+    by_input: dict[str, Tried] = {}
+    for one in messages:
+        kept = by_input.setdefault(json.dumps(one.input), one)
+        kept.name = kept.name or one.name
+        if one.severity == "critical" or not kept.severity:
+            kept.severity = one.severity
+    return [*by_input.values()]
 
 
 def _messages_of(run: str) -> list[Tried]:

@@ -63,7 +63,9 @@ def command(
         from evalpyramid._models.model import model as make_model
 
         writer = None if model is None else make_model(model, base_url=base_url)
-        forbidden = filter(None, (name.strip() for one in forbid or () for name in one.split(",")))
+        forbidden = [name.strip() for one in forbid or () for name in one.split(",")]
+        if not all(forbidden):  # as from a shell's variable that is not set
+            raise Error("--forbid has an empty name. Give it a tool's, as --forbid close_account.")
         tried = messages or [], cases, run, [*dict.fromkeys(forbidden)], trials or 10
         code = draft_suite(Request(agent, *tried, writer, output or folder))
     else:

@@ -1,5 +1,6 @@
 """Text and data in Python source that we write. None of it can become code."""
 
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,8 @@ def inline(value: Json) -> str:
         return "{" + ", ".join(f"{inline(k)}: {inline(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(inline, value)) + "]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
     return quoted(value) if isinstance(value, str) else repr(value)
 
 
