@@ -27,6 +27,14 @@ def test_the_store_prints_what_it_did(stored, command):
     assert_holds(stored.command(*command.split(), "--json").json(), PRINTED[command])
 
 
+def test_the_list_of_runs_marks_a_replay(stored):
+    rows = stored.command("runs").out.splitlines()
+    assert [row.split()[1] for row in rows if "(replay)" in row] == ["replayed"]
+    listed = stored.command("runs", "--json").json()
+    assert [run["name"] for run in listed if run["replay_of"]] == ["replayed"]
+    assert "There is no run" in stored.command("gate", "caf\udce9").err
+
+
 def test_the_store_exports_what_it_did(stored):
     assert_holds(stored.export("first"), FORMAT.lines("export.jsonl"))
 

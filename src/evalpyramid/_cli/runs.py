@@ -18,6 +18,7 @@ from evalpyramid._statistics.intervals import binomial_interval
 from evalpyramid._store.store import Store
 
 _HEADINGS = ("id", "name", "started (UTC)", "commit", "tasks", "passed", "rate", "cost", "gate")
+_RUN_KEYS = ("id", "name", "created", "commit", "dirty", "branch", "partial", "replay_of")
 _MOST_MARKS = 30
 _PERHAPS_UNDER_WAY = datetime.timedelta(days=1)
 
@@ -50,8 +51,7 @@ def list_runs(*, limit: int = 20, json: bool = False) -> int:
 def _run_json(summary: Summary) -> Json:
     results = summary.results
     return {
-        **{key: getattr(results.run, key) for key in ("id", "name", "created", "commit", "dirty")},
-        "branch": results.run.branch,
+        **{key: getattr(results.run, key) for key in _RUN_KEYS},
         "tasks": len(results.tasks),
         "trials": results.outcomes.planned,
         "passed": results.outcomes.passed,
@@ -64,6 +64,7 @@ def _run_json(summary: Summary) -> Json:
 def _run_row(summary: Summary) -> list[Piece]:
     results, run, decision = summary.results, summary.results.run, summary.gate.decision
     commit = f"{run.commit[:8]}{'+' if run.dirty else ''}" if run.commit else ""
+    marks = " (replay)" * bool(run.replay_of) + " (partial)" * bool(run.partial)
     return [
         run.id,
         run.name or (f"{run.branch}@{run.commit[:8]}" if run.branch and run.commit else ""),
@@ -73,7 +74,7 @@ def _run_row(summary: Summary) -> list[Piece]:
         f"{results.outcomes.passed:,}/{results.outcomes.planned:,}",
         "" if results.pass_rate is None else percent(results.pass_rate),
         dollars(results.cost_usd),
-        (f"{decision} (partial)" if run.partial else decision, DECISION_STYLES[decision]),
+        (decision + marks, DECISION_STYLES[decision]),
     ]
 
 

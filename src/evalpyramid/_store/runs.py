@@ -23,6 +23,11 @@ def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
+def _encodable(name: str) -> str:
+    """An argument that is not UTF-8 has halves of surrogate pairs, which SQLite refuses."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 class Runs:
     """The tables of runs, gradings and tasks."""
 
@@ -38,7 +43,7 @@ class Runs:
             raise Error("A run cannot be named 'latest', which means the newest run. Rename it.")
         added = self._database.write(
             "INSERT OR IGNORE INTO runs (id, name, record) VALUES (?, ?, ?)",
-            (run.id, run.name, self._database.dumps(run)),
+            (run.id, run.name and _encodable(run.name), self._database.dumps(run)),
         )
         if added is not None:
             self._note_begun(run.id)
@@ -47,7 +52,7 @@ class Runs:
     def update(self, run: RunRecord) -> None:
         self._database.write(
             "UPDATE runs SET name = ?, record = ? WHERE id = ?",
-            (run.name, self._database.dumps(run), run.id),
+            (run.name and _encodable(run.name), self._database.dumps(run), run.id),
         )
 
     def make_latest(self, run: str) -> None:
@@ -81,6 +86,7 @@ class Runs:
 
         Failing those, the whole runs of a BRANCH or a BRANCH@COMMIT as it was committed.
         """
+        reference = _encodable(reference)
         rows = self._database.read(
             "SELECT record FROM runs WHERE ? IN (id, name, 'latest') ORDER BY position DESC",
             (reference,),
