@@ -186,6 +186,13 @@ def test_a_tools_error_is_found_in_an_imported_run(project):
     refused = project.command("why", "--task", "0", "--fork")
     assert (refused.code, "no recorded model call" in refused.err) == (2, True)
 
+    project.write("copy.jsonl", project.command("export").out)
+    project.write("clean.json", json.dumps([run(task, 2) for task in range(4)]))
+    for name in ("clean.json", "copy.jsonl"):
+        project.command("import", name)
+    (cause,) = why(project, "--baseline", "latest")["causes"]
+    assert cause["new"], "an imported copy is not held to itself"
+
 
 def test_an_answer_that_the_token_limit_cut_is_a_cause(project, model_server):
     cut = Reply("It is", finish="length")

@@ -17,14 +17,12 @@ from evalpyramid._calibration import (
     run_probes,
 )
 from evalpyramid._cli.calibrate_file import FileOptions, read_study
-from evalpyramid._cli.common import new_page, open_store, print_json, print_page
+from evalpyramid._cli.common import Several, new_page, open_store, print_json, print_page, tell
 from evalpyramid._errors import Error, choices
-from evalpyramid._records.describe import printable, shorten
+from evalpyramid._records.describe import shorten
 from evalpyramid._reports.calibration import calibration_json, write_calibration
 from evalpyramid._settings import find_root, load_settings
 from evalpyramid._store.store import Store
-
-Several = Annotated[list[str] | None, Parameter(json_list=False)]
 
 
 def command(
@@ -130,7 +128,7 @@ def _add_graders(
             rater.probes = run_probes(study, rater, None)
     if judges and store is not None:
         _require_material(study)
-        runner = JudgeRunner(load_settings(find_root()), store.verdicts, _tell)
+        runner = JudgeRunner(load_settings(find_root()), store.verdicts, tell)
         for name in judges:
             study.raters.append(rater := runner.rate(study, name))
             rater.probes = run_probes(study, rater, runner) if probe else []
@@ -171,7 +169,3 @@ def _keep(store: Store, studies: list[Study]) -> None:
             for rater in reversed(study.raters):
                 if calibration := study.calibration(rater):
                     calibration.save(store)
-
-
-def _tell(message: str) -> None:
-    print(printable(message), file=sys.stderr)

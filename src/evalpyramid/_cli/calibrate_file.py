@@ -179,7 +179,7 @@ def _vocabulary(
                 f"With --expect no, the label {word!r} could be an answer or a verdict. "
                 "Say which labels pass, as in --pass no."
             )
-    return learn_vocabulary(used, judged, passing, failing)
+    return _learn_vocabulary(used, judged, passing, failing)
 
 
 def _example(
@@ -205,7 +205,7 @@ def _quoted(text: str) -> str:
     return repr(shorten(text, 60)) if text else "blank"
 
 
-def learn_vocabulary(
+def _learn_vocabulary(
     people: Iterable[Spelling],
     graders: Iterable[Spelling],
     passing: Sequence[Spelling] = (),

@@ -5,13 +5,19 @@ import os
 import shutil
 import sys
 from contextlib import suppress
+from typing import Annotated
 
-from evalpyramid._records.describe import json_without_ci_commands
+from cyclopts import Parameter
+
+from evalpyramid._records.describe import json_without_ci_commands, printable
 from evalpyramid._records.values import Json
 from evalpyramid._reports.narrow_streams import fitted
 from evalpyramid._reports.text import Page
 from evalpyramid._settings import find_root, store_folder
 from evalpyramid._store.store import Store
+
+# An option that can be repeated, whose values stay text even if they look like JSON.
+Several = Annotated[list[str] | None, Parameter(json_list=False)]
 
 
 def open_store(*, create: bool = False) -> Store:
@@ -38,6 +44,11 @@ def print_text(text: str) -> None:
 
 def print_json(value: Json) -> None:
     _write(json_without_ci_commands(json.dumps(value, indent=2)) + "\n")
+
+
+def tell(news: str) -> None:
+    """On standard error, which leaves the output to a command's result."""
+    print(printable(news), file=sys.stderr, flush=True)
 
 
 def _write(text: str) -> None:

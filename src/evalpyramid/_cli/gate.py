@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from evalpyramid._cli.common import new_page, open_store, print_json, print_page
+from evalpyramid._cli.common import Several, new_page, open_store, print_json, print_page
 from evalpyramid._cli.staleness import why_not_current
 from evalpyramid._errors import Error, NoStore, StoreError
 from evalpyramid._gate.baseline import Baseline, fit_to_serve
@@ -31,7 +31,7 @@ def gate(
     confidence: float | None = None,
     baseline: str | None = None,
     margin: float | None = None,
-    tolerate: list[str] | None = None,
+    tolerate: Several = None,
     max_cost_ratio: float | None = None,
     max_token_ratio: float | None = None,
     max_latency_ratio: float | None = None,
@@ -172,8 +172,8 @@ def write_baseline(run: str = "latest", /, *, output: Path | None = None) -> int
         page.paragraph(f"Only part of the suite was selected: {record.partial}.", style="yellow")
     if reused := sum(task.reused for task in baseline.tasks.values()):
         page.paragraph(
-            f"{reused:,} of its trials were reused, and will support no claim of confidence. A run "
-            "without --eval-changed makes a sharper baseline.",
+            f"{reused:,} of its trials were reused or replayed, and will support no claim of "
+            "confidence. A live run makes a sharper baseline.",
             style="yellow",
         )
     if baseline.early_trials is not None:

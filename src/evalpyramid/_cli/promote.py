@@ -2,11 +2,8 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from evalpyramid._cli.common import open_store
+from evalpyramid._cli.common import Several, open_store
 from evalpyramid._errors import Error
 from evalpyramid._importers.promotion import choose_trial, promote
 from evalpyramid._records.describe import printable
@@ -20,7 +17,7 @@ def command(
     trial: int | None = None,
     agent: str | None = None,
     output: Path | None = None,
-    scrub: Annotated[list[str] | None, Parameter(json_list=False)] = None,
+    scrub: Several = None,
     keep_personal: bool = False,
     recording: bool = False,
 ) -> int:

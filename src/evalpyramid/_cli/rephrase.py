@@ -1,13 +1,9 @@
 """`evalpyramid rephrase`."""
 
 import itertools
-import sys
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from evalpyramid._cli.common import open_store
+from evalpyramid._cli.common import Several, open_store, tell
 from evalpyramid._errors import Error
 from evalpyramid._models.model import model as make_model
 from evalpyramid._models.usage import price
@@ -24,8 +20,6 @@ from evalpyramid._tasks.variations.written import (
     write_variations,
 )
 
-_Names = Annotated[list[str] | None, Parameter(json_list=False)]
-
 
 def command(
     run: str = "latest",
@@ -34,8 +28,8 @@ def command(
     model: str,
     output: Path = Path("variations.json"),
     task: str = "",
-    kind: _Names = None,
-    language: _Names = None,
+    kind: Several = None,
+    language: Several = None,
     count: int = 1,
     base_url: str | None = None,
 ) -> int:
@@ -57,7 +51,7 @@ def command(
     if output.suffix != ".json":
         raise Error(f"--output is {output}, but it must be a .json file.")
     styles = chosen_styles(kind or [], language or [])
-    writer = Writer(make_model(model, base_url=base_url), _tell)
+    writer = Writer(make_model(model, base_url=base_url), tell)
     prices = load_settings(find_root()).prices
     messages = _messages(run, task)
     entries = read_variations(output) if output.exists() else []
@@ -67,7 +61,7 @@ def command(
             try:
                 entries.append(writer.write(original, name, style, _taken(entries, original, name)))
             except Unusable as error:
-                _tell(f"No {name} variation of {shorten(original.text, 60)!r}: {error}.")
+                tell(f"No {name} variation of {shorten(original.text, 60)!r}: {error}.")
                 break
             write_variations(output, entries)
     if not entries:
@@ -95,7 +89,3 @@ def _messages(run: str, task: str) -> list[Original]:
 
 def _taken(entries: list[Written], original: Original, kind: str) -> list[str]:
     return [one.input for one in entries if (one.original, one.kind) == (original.text, kind)]
-
-
-def _tell(news: str) -> None:
-    print(printable(news), file=sys.stderr)

@@ -1,14 +1,12 @@
 """`evalpyramid why`."""
 
 import gc
-import sys
 from pathlib import Path
 
-from evalpyramid._cli.common import new_page, open_store, print_json, print_page
+from evalpyramid._cli.common import new_page, open_store, print_json, print_page, tell
 from evalpyramid._errors import Error
 from evalpyramid._gate.baseline import Baseline
 from evalpyramid._gate.lookup import find_baseline, find_task, find_trial
-from evalpyramid._records.describe import printable
 from evalpyramid._records.runs import RunRecord
 from evalpyramid._reports.forks import doom_json, write_doom
 from evalpyramid._reports.text import task_names
@@ -58,7 +56,7 @@ def command(
         from evalpyramid._why.forks import Forker
 
         _, stored, _ = find_trial(store, record, task, trial)
-        forker = Forker(store, record, stored, find_root(), _say)
+        forker = Forker(store, record, stored, find_root(), tell)
         doom = forker.search(max_trials, budget)
     if json:
         print_json(doom_json(stored, doom))
@@ -67,10 +65,6 @@ def command(
         write_doom(page, stored, doom)
         print_page(page)
     return 0
-
-
-def _say(news: str) -> None:
-    print(printable(news), file=sys.stderr, flush=True)
 
 
 def _print_causes(
@@ -85,7 +79,7 @@ def _print_causes(
     tasks, held_to = store.runs.tasks(run.id), store.runs.grading(run.id).policy.baseline
     baseline = Baseline.from_json(held_to) if held_to else None
     if against:
-        baseline = find_baseline(store, against, Path.cwd(), run.id, run.name)
+        baseline = find_baseline(store, against, Path.cwd(), run.first_id, run.name)
     only = None if task is None and trial is None else find_task(tasks, task).id
     if trial is not None:
         find_trial(store, run, task, trial)
