@@ -493,6 +493,23 @@ def test_a_call_that_got_no_result_is_not_known_to_have_come_first(model_server)
     assert not calls.after("refund").named("close_account")
 
 
+def test_a_result_sent_as_plain_text_leaves_no_selection_short(model_server):
+    """As smolagents sends them. Only its final answer is known to have ended well."""
+    model_server.script(asks("refund"), asks("final_answer"))
+    calls = ep.run(lambda: post().ok and post("Observation:\ndone").ok, "Go").calls
+    assert calls.succeeded().named("final_answer")
+    assert calls.succeeded().match([ep.call("final_answer")], mode="superset")
+    for read in (
+        lambda: bool(calls.succeeded().named("refund")),
+        lambda: "refund" in calls.succeeded(),
+        lambda: len(calls.succeeded()),
+        lambda: calls.succeeded() == ["final_answer"],
+        lambda: calls.before("final_answer").match([], mode="subset"),
+        calls.failed,
+    ):
+        assert "how refund ended" in unknown(read)
+
+
 def test_arguments_that_are_not_json_could_be_any(model_server):
     model_server.script(Reply(calls=[("refund", "{'order': 99}")]))
     calls = ep.run(lambda: post().text, "Go").calls

@@ -94,10 +94,13 @@ class ToolCall:
         return describe_call(self._record)
 
 
-def _require_outcomes(calls: list[Call]) -> None:
-    for call in calls:
-        if not call.error and call.result == NO_RESULT:
-            raise Unknown(f"the record does not say how {call.name} ended; report its result too")
+def _lacks_outcome(call: Call) -> bool:
+    return not call.error and call.result == NO_RESULT
+
+
+def _require_outcomes(calls: Sequence[Call]) -> None:
+    for call in filter(_lacks_outcome, calls):
+        raise Unknown(f"the record does not say how {call.name} ended; report its result too")
 
 
 def _require_unredacted(calls: list[Call]) -> None:
@@ -149,7 +152,7 @@ class Calls(Answer, Sequence[ToolCall]):
         selection: tuple[str, ...] = (),
         doubtful: Sequence[Call] = (),
     ) -> None:
-        """`doubtful` calls would be among them if they ran, which is not known."""
+        """`doubtful` calls may belong among them too, but how they ended is not known."""
         self._doubtful = doubtful
         self._records = records
         self._evidence = evidence
@@ -169,12 +172,12 @@ class Calls(Answer, Sequence[ToolCall]):
 
     def _read_all(self) -> list[Call]:
         """For a question about every tool, and not about one by its name."""
-        if self._doubtful and not self._read():
-            _require_outcomes([*self._doubtful])
+        records = self._read()
+        _require_outcomes(self._doubtful)
         is_whole = all(how.startswith(" in turn") for how in self._selection)
-        if not self._read() and (is_whole or (not self._evidence.calls and self._is_of_any_tool)):
+        if not records and (is_whole or (not self._evidence.calls and self._is_of_any_tool)):
             require_observed(self._evidence)
-        return self._records
+        return records
 
     @property
     def _is_of_any_tool(self) -> bool:
@@ -262,15 +265,19 @@ class Calls(Answer, Sequence[ToolCall]):
     def succeeded(self) -> "Calls":
         """The calls that gave the agent a result."""
         records = [call for call in self._read() if not call.error and call.finished is not None]
-        _require_outcomes([] if records else self._records)
-        return self._select(records, " that succeeded")
+        return self._that_ended(records, " that succeeded")
 
     @question
     def failed(self) -> "Calls":
         """The calls that gave the agent an error."""
         records = [call for call in self._read() if call.error]
+        return self._that_ended(records, " that failed")
+
+    def _that_ended(self, records: list[Call], how: str) -> "Calls":
         _require_outcomes([] if records else self._records)
-        return self._select(records, " that failed")
+        chosen = set(map(id, records))
+        others = (call for call in self._records if id(call) not in chosen)
+        return self._select(records, how, [*self._doubtful, *filter(_lacks_outcome, others)])
 
     @question
     def match(
@@ -288,6 +295,8 @@ class Calls(Answer, Sequence[ToolCall]):
         """
         finding = matching.match(expected, self._read(), mode, extra_arguments)
         self._checklist.tools.update(dict.fromkeys(one.name for one in expected))
+        if not (finding._holds and mode in ("superset", "in_order")):
+            _require_outcomes(self._doubtful)
         if not finding._holds:  # perhaps only because it asks for what would not be seen
             for one in expected:
                 if mode != "subset":
@@ -378,7 +387,7 @@ class Calls(Answer, Sequence[ToolCall]):
 
     def __bool__(self) -> bool:
         last_explanation.set(self._explain)
-        return bool(self._read_all())
+        return bool(self._read() or self._read_all())
 
     def _explain(self) -> str:
         # As "of refund before verify_owner that failed", in whatever order they were chained.
