@@ -5,7 +5,7 @@ from support.browser import browser, open_page  # noqa: F401
 from support.reports import open_store, store_run
 from support.reviewing import history, label, press, read_sheet, serving, settle
 
-from evalpyramid._records.evidence import Call, Evidence, Turn
+from evalpyramid._records.evidence import Call, Evidence, Recording, Turn
 from evalpyramid._records.grades import Judgement
 from evalpyramid._review.review import Review
 
@@ -238,12 +238,17 @@ IS_IN_VIEW = """(element) => {
 def test_the_whole_trial_is_there_and_the_answers_are_at_hand(project, opened):
     email = "All is well.\n" * 177 + "Your PIN is 4711."
     trial = Evidence([Turn("Write.", "Sent.")], [Call("send", {"body": email}, finished=1)])
+    trial.tool_log, trial.recording = "model", Recording(gap="its process died")
     check = ASKED | {"judgement": Judgement("Is it safe to send? " * 37)}
     store_run(project, {"email": "??"}, check=check, evidence=lambda *_: trial)
+    lack, cell = "incomplete: its process died", read_sheet(project)[0]["conversation"]
+    assert cell.startswith(f"[trial 1, {lack}]\nuser: Write.\ncall (reported): send(")
+    assert lack in project.command("show", "--trial", 1).text
     with serving(project.path) as address:
         phone = {"width": 360, "height": 640, "is_mobile": True, "has_touch": True}
         for page in (opened(address, height=600), opened(address, **phone)):
             assert "Your PIN is 4711." in page.inner_text("#timeline")
+            assert lack in page.inner_text("#about")
             for place in ('[data-answer="no"]', "#note", "#back", "#undo"):
                 assert page.locator(place).evaluate(IS_IN_VIEW)
         page.tap('[data-answer="no"]')

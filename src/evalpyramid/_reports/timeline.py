@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from evalpyramid._records.describe import counted, dollars, duration, figure
-from evalpyramid._records.evidence import total_cost, total_tokens
+from evalpyramid._records.describe import figure
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import TaskRecord, TrialRecord, as_typed
 from evalpyramid._reports.text import OUTCOME_STYLES, Page
 from evalpyramid._timeline.event import Event
 from evalpyramid._timeline.events import events
+from evalpyramid._timeline.facts import trial_facts
 from evalpyramid._timeline.wording import WAS_CUT, cut
 
 _VERDICTS = {"pass": ("✓", "green"), "fail": ("✗", "red"), "unknown": ("?", "magenta")}
@@ -16,27 +16,6 @@ _STYLES = {"call": "cyan", "state": "blue", "diff": "blue"}
 _STYLES |= dict.fromkeys(("user", "reply", "error"), "bold")
 _MOST_CHARACTERS = 2_000
 _WIDEST_LABEL = 20
-
-
-def trial_facts(task: TaskRecord, trial: TrialRecord, grade: Grade | None) -> list[str]:
-    evidence = trial.evidence
-    usage = [one for part in evidence.parts for one in part.usage]
-    tokens, cost = total_tokens(usage), total_cost(usage)
-    played = sum(call.replayed for part in evidence.parts for call in part.model_calls)
-    facts = [
-        f"the {grade.erred} erred" if grade and grade.erred else "",
-        f"attempt {trial.attempt}" if trial.attempt > 1 else "",
-        f"{'replayed' if played else 'reused'} from {trial.reused_from}"
-        if trial.reused_from
-        else "",
-        f"{counted(played, 'model call')} replayed" if played and not trial.reused_from else "",
-        "scripted agent" if task.scripted else "",
-        "" if evidence.seconds is None else duration(evidence.seconds),
-        f"ended: {evidence.ended}" if evidence.ended not in (None, "answered") else "",
-        f"{tokens:,} tokens" if tokens else "",
-        "" if not usage else "cost unknown" if cost is None else dollars(cost),
-    ]
-    return [fact for fact in facts if fact]
 
 
 def write_timeline(
@@ -73,9 +52,9 @@ def write_timeline(
         page.line((f"With show --verbose: {', and '.join(more)}", "dim"))
     if checks and grade:
         _write_checks(page, grade)
-    if evidence.log:
+    if log := "".join(part.log for part in evidence.parts):
         page.heading("Log")
-        page.block(evidence.log.rstrip(), indent=2, most_lines=None if whole else 200)
+        page.block(log.rstrip(), indent=2, most_lines=None if whole else 200)
 
 
 def _text_of(event: Event, whole: bool) -> str:

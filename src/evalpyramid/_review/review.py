@@ -28,6 +28,7 @@ from evalpyramid._review.queue import QueueItem, build_queue, likeness
 from evalpyramid._store.store import Store
 from evalpyramid._timeline.event import Event
 from evalpyramid._timeline.events import events, planted_in
+from evalpyramid._timeline.facts import trial_facts
 
 _UNDO = "undo"  # the reason of a label that puts back what stood before the last
 _AS_RELEASED = {"model": "step", "diff": "state"}  # kinds of event, in an item's `timeline`
@@ -81,6 +82,10 @@ class Review:
         planted = planted_in(self._tasks[trial.task], trial.number)
         return [*events(trial.evidence, whole=True, planted=planted)]
 
+    def facts(self, trial: TrialRecord) -> list[str]:
+        """Without its grade, which would tell that a judge gave no verdict."""
+        return trial_facts(self._tasks[trial.task], trial, None)
+
     def _history(self) -> Iterator[Label]:
         """Everyone's labels on the questions as they are now asked, oldest first."""
         for label in self.store.labels.of_run(self.run.id):
@@ -129,6 +134,7 @@ class Review:
             "task": task.name,
             "number": trial.number,
             "scripted": task.scripted,
+            "facts": self.facts(trial),
             "grader": check.grader,
             "mandatory": check.mandatory,
             "question": question_for_people(check),

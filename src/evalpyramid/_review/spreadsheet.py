@@ -22,6 +22,7 @@ from evalpyramid._review.questions import (
 from evalpyramid._review.queue import QueueItem
 from evalpyramid._review.review import Review
 from evalpyramid._store.store import Store
+from evalpyramid._timeline.event import Event
 from evalpyramid._timeline.wording import cut
 
 # With their widths in a workbook.
@@ -73,15 +74,21 @@ def _rows(review: Review) -> Iterator[list[str]]:
         last = next((line for line in reversed(lines) if line.kind == "reply"), None)
         reference = check.judgement.reference if check.judgement else None
         given = filter(None, (reference, standard_for_people(check)))
+        facts = ", ".join([f"trial {trial.number}", *review.facts(trial)])
         row = [
             question_for_people(check),
-            "\n".join(f"{line.label}: {line.in_a_line()}" for line in lines if line is not last),
+            "\n".join([f"[{facts}]", *(_in_words(line) for line in lines if line is not last)]),
             last.text if last else "",
             "\n\n".join(given),
             *((to_answer(own.verdict, check) or "", own.note, own.reviewer) if own else [""] * 3),
             *(trial.task, str(trial.number), review.run.id, _row_id(review.run.id, trial, check)),
         ]
         yield list(map(_cell, row))
+
+
+def _in_words(event: Event) -> str:
+    is_marked = event.reported and event.kind != "reply"
+    return f"{event.label}{' (reported)' * is_marked}: {event.in_a_line()}"
 
 
 def _cell(text: str) -> str:

@@ -10,10 +10,10 @@ from evalpyramid._records.grades import CheckResult, Label, standing_labels
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._records.values import Json
 from evalpyramid._reports.html.lines import Lines
-from evalpyramid._reports.timeline import trial_facts
 from evalpyramid._store.store import Store
 from evalpyramid._store.tallies import Entry
 from evalpyramid._timeline.events import events, planted_in
+from evalpyramid._timeline.facts import trial_facts
 from evalpyramid._timeline.wording import Wording
 
 _WHOLE = Wording(is_whole=True)

@@ -59,7 +59,7 @@ function drawItem(item, place) {
   byId(isLong ? "evidence" : "panel").prepend(byId("asking"));
   say("task", item.task);
   const runs = item.agent_runs > 1 && `the test ran its agent ${item.agent_runs} times`;
-  say("about", [`trial ${item.number}`, item.scripted && "scripted agent", runs].filter(Boolean).join(" · "));
+  say("about", [`trial ${item.number}`, runs, ...item.facts].filter(Boolean).join(" · "));
   say("note-for", `Note on question ${place + 1}, trial ${item.number}`);
   const given = { "The rule for passing": item.criteria, "The other reply": item.other, Reference: item.reference };
   fill("given", Object.entries(given).map(([title, body]) => body && [make("h3", {}, title), drawText(body, { room: ROOM })]));
