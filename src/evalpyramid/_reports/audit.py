@@ -9,7 +9,7 @@ from evalpyramid._gate.decision import Gate
 from evalpyramid._records.audit import Audit, Survivor
 from evalpyramid._records.describe import counted, dollars, percent, shorten
 from evalpyramid._records.values import Json
-from evalpyramid._reports.text import Page, Piece, write_decision
+from evalpyramid._reports.text import Page, Piece, first_of, write_decision
 
 _MOST_SHOWN = 12
 _MOST_NAMED = 8
@@ -50,9 +50,8 @@ class AuditPage:
             write_decision(page, gate)
 
     def _listed(self, items: Sequence[str]) -> str:
-        shown = items if self._everything else items[:_MOST_NAMED]
-        more = f" and {len(items) - len(shown):,} more" if len(items) > len(shown) else ""
-        return ", ".join(shorten(self._names.get(item, item), 80) for item in shown) + more
+        names = [shorten(self._names.get(item, item), 80) for item in items]
+        return first_of(names, len(names) if self._everything else _MOST_NAMED)
 
     def _survivors(self, survivors: list[Survivor]) -> None:
         """The cases of one test share its checks, so one example of a fault does for them all."""

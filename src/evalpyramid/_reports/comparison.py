@@ -16,11 +16,12 @@ from evalpyramid._gate.ranking import Ranking
 from evalpyramid._records.describe import counted, dollars, duration, percent, printable
 from evalpyramid._records.runs import TaskRecord, as_typed
 from evalpyramid._reports.scores import change_lines
-from evalpyramid._reports.text import Page
+from evalpyramid._reports.text import Page, first_of
 from evalpyramid._statistics.intervals import Interval
 
 _MOST_CONFIRMED, _MOST_UNCONFIRMED = 20, 5
 _MOST_PLACES = 8
+_MOST_NAMED = 3
 _STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold"}
 
 
@@ -145,7 +146,7 @@ def what_changed(comparison: Comparison) -> list[str]:
 
 def how_runs_differ(comparison: Comparison) -> list[str]:
     lines = [
-        f"{verb}, and so not compared: {_first_of([*map(as_typed, tasks)])}."
+        f"{verb}, and so not compared: {first_of([*map(as_typed, tasks)], _MOST_NAMED)}."
         for tasks, verb in ((comparison.added, "Added"), (comparison.removed, "Missing now"))
         if tasks
     ]
@@ -163,7 +164,7 @@ def how_runs_differ(comparison: Comparison) -> list[str]:
             f"{other}the provider may have drifted."
         )
     if comparison.edited:
-        lines.append(f"Files edited between the runs: {_first_of(comparison.edited)}.")
+        lines.append(f"Files edited between the runs: {first_of(comparison.edited, _MOST_NAMED)}.")
     elif was and now and was != now:
         lines.append(f"The commit went from {was[:8]} to {now[:8]}.")
     return lines
@@ -172,7 +173,7 @@ def how_runs_differ(comparison: Comparison) -> list[str]:
 def _reuse(reuse: Reuse) -> Iterator[str]:
     yield what_was_touched(reuse)
     for where, tasks in [*reuse.touched.items()][:_MOST_PLACES]:
-        names = _first_of([TaskRecord(task).name for task in tasks], _MOST_CONFIRMED)
+        names = first_of([TaskRecord(task).name for task in tasks], _MOST_CONFIRMED)
         yield f"  {where}, in {counted(len(tasks), 'task')}: {names}"
     if len(reuse.touched) > _MOST_PLACES:
         yield f"  and {len(reuse.touched) - _MOST_PLACES:,} more places, which `show --json` lists"
@@ -197,7 +198,3 @@ def why_nothing_saved(reuse: Reuse) -> str | None:
         "Every trial differed at its first request, so replay saved nothing. If that is only "
         "a date or an id, declare it in replay_patterns."
     )
-
-
-def _first_of(names: list[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

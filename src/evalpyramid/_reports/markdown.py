@@ -2,19 +2,20 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from evalpyramid._gate.results import Results, check_title
 from evalpyramid._gate.summary import Summary
+from evalpyramid._records.causes import TrialRef
 from evalpyramid._records.describe import counted, dollars, percent, printable, shorten
 from evalpyramid._records.runs import TaskRecord, TrialRecord
 from evalpyramid._records.values import as_text, is_missing
 from evalpyramid._reports import attacks
 from evalpyramid._reports.comparison import comparison_lines
 from evalpyramid._reports.scores import score_rows
-from evalpyramid._reports.text import describe_run, rate_range, show_command, task_names
+from evalpyramid._reports.text import describe_outcomes, describe_run, rate_range, task_names
+from evalpyramid._reports.why import command_for
 from evalpyramid._store.store import Store
 
 _MOST_ROWS = 25
@@ -65,13 +66,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def _figures(results: Results) -> list[str]:
-    outcomes, sure = results.outcomes, percent(results.confidence)
-    tally = ", ".join(
-        f"{count:,} {outcome}"
-        for outcome in ("passed", "failed", "errored", "pending")
-        if (count := getattr(outcomes, outcome)) or outcome == "passed"
-    )
-    rows = [("Trials", f"{outcomes.planned:,} planned: {tally}", "")]
+    rows = [("Trials", describe_outcomes(results.outcomes), "")]
     if results.pass_rate is not None:
         rate = percent(results.pass_rate)
         rows.append(("Pass rate, this suite", rate, rate_range(results.interval)))
@@ -85,7 +80,7 @@ def _figures(results: Results) -> list[str]:
     rows += [(f"{name} ({about})", mean, span) for name, mean, span, about in score_rows(results)]
     rows.append(("Cost of running", dollars(results.running.usd), ""))
     rows.append(("Cost of grading", dollars(results.judging.usd), ""))
-    return _table(("", "Seen", f"At {sure} confidence"), rows)
+    return _table(("", "Seen", f"At {percent(results.confidence)} confidence"), rows)
 
 
 def _attacks(summary: Summary) -> list[str]:
@@ -120,9 +115,7 @@ def _worse(store: Store, summary: Summary) -> list[str]:
         chance = "" if change.confirmed else ", which could be chance"
         lines += ["", f"**{_escaped(TaskRecord(change.task).name)}**: {counts}{chance}", ""]
         lines += [f"- {_escaped(line)}" for line in _what_broke(trial)]
-        command = show_command(run.id, change.task, trial.number)
-        if run.records and trial.evidence.has_whole_recording:
-            command = f"pytest {shlex.quote(change.task)} --eval-replay {run.id}:{trial.number}"
+        command = command_for(store, run, TrialRef(trial.task, trial.number, trial.id))
         lines += ["", f"```sh\n{' '.join(printable(command).splitlines())}\n```"]
     rest = ["", f"And {len(worse) - _MOST_WORSE:,} more."] if worse[_MOST_WORSE:] else []
     return ["### Tasks that got worse", *lines, *rest] if lines else []

@@ -24,6 +24,7 @@ from evalpyramid._reports.text import (
     OUTCOME_STYLES,
     Page,
     Piece,
+    describe_outcomes,
     rate_range,
     task_names,
     task_remarks,
@@ -188,12 +189,8 @@ def _breakdown_row(group: Breakdown) -> list[Piece]:
 
 def _figures(page: Page, summary: Summary) -> None:
     results = summary.results
-    outcomes = results.outcomes
     page.gap()
-    tally = [
-        f"{getattr(outcomes, o):,} {o}" for o in _MARKS if o == "passed" or getattr(outcomes, o)
-    ]
-    rows = [("Trials", f"{outcomes.planned:,} planned: {', '.join(tally)}")]
+    rows = [("Trials", describe_outcomes(results.outcomes))]
     if results.pass_rate is not None:
         added = sum(task.followed_up.planned for task in results.tasks)
         without = f", without the {counted(added, 'trial')} added after a failure" if added else ""
@@ -229,7 +226,7 @@ def _intervals(results: Results) -> list[tuple[str, str]]:
 def _judged(summary: Summary) -> list[tuple[str, str]]:
     rows = []
     for check in summary.results.checks:
-        if check.grader != "code" or check.verdicts["left out"]:
+        if check.grader != "code":
             others = ("unknown", "pending", "not asked", "left out")
             parts = [f"{check.verdicts['pass']:,} passed of {check.graded:,} graded"]
             parts += [f"{count:,} {v}" for v, count in check.verdicts.items() if v in others]

@@ -3,12 +3,12 @@
 import io
 import shlex
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from evalpyramid._gate.decision import Gate
-from evalpyramid._gate.results import TaskFigures
+from evalpyramid._gate.results import Outcomes, TaskFigures
 from evalpyramid._records.causes import Cause
 from evalpyramid._records.describe import percent, printable, shorten, without_ci_commands
 from evalpyramid._records.runs import RunRecord, TaskRecord, as_typed
@@ -109,6 +109,18 @@ def describe_run(run: RunRecord) -> str:
     commit = f"commit {run.commit[:8]}{changes}" if run.commit else "no commit"
     branch = f" on {run.branch}" if run.branch else ""
     return f"Run {run.id}{name}, {made}, {commit}{branch}"
+
+
+def describe_outcomes(outcomes: Outcomes) -> str:
+    counts = {outcome: getattr(outcomes, outcome) for outcome in OUTCOME_STYLES}
+    tally = (f"{n:,} {outcome}" for outcome, n in counts.items() if n or outcome == "passed")
+    return f"{outcomes.planned:,} planned: {', '.join(tally)}"
+
+
+def first_of(names: Sequence[str], most: int, between: str = ", ") -> str:
+    """As in "a, b and 3 more"."""
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return between.join(names[:most]) + more
 
 
 def write_decision(page: Page, gate: Gate) -> None:

@@ -9,7 +9,7 @@ from evalpyramid._records.describe import counted, shorten
 from evalpyramid._records.runs import RunRecord, TaskRecord
 from evalpyramid._records.values import Json
 from evalpyramid._reports.beside import write_beside
-from evalpyramid._reports.text import Page, describe_cause, show_command
+from evalpyramid._reports.text import Page, describe_cause, first_of, show_command
 from evalpyramid._settings import find_root
 from evalpyramid._store.store import Store
 
@@ -92,7 +92,8 @@ class WhyPage:
         for place, group in enumerate(groups[:_MOST_LISTED]):
             numbers = _listed([str(trial.number) for trial in group.trials], most=10)
             has_a_pass = group.nearest and group.nearest.task == group.example.task
-            page.gap() if place <= _MOST_EXAMPLES else None
+            if place <= _MOST_EXAMPLES:
+                page.gap()
             page.line(
                 (self._name(group.example.task), "bold"),
                 f": trial{'s' if group.trials[1:] else ''} {numbers}",
@@ -124,8 +125,7 @@ class WhyPage:
 
 
 def _listed(items: list[str], between: str = ", ", most: int = _MOST_NAMED) -> str:
-    more = f" and {len(items) - most:,} more" if items[most:] else ""
-    return between.join(shorten(item, 80) for item in items[:most]) + more
+    return first_of([shorten(item, 80) for item in items], most, between)
 
 
 def why_json(store: Store, run: RunRecord, why: Explanation) -> Json:

@@ -150,9 +150,7 @@ def _actions(
         elif id(action) in unmatched:
             yield _step(action, wording, remark="" if reported else "not in the tool log")
         elif not (reported and calls and action.kind in ("tool_call", "tool_result")):
-            yield _step(
-                action, wording
-            )  # a reported call is made of those two steps, and says it all
+            yield _step(action, wording)  # a reported call is made of those steps, and says it all
 
 
 def _interleave(calls: list[Call], steps: list[Step]) -> tuple[list[Call | Step], set[int]]:

@@ -37,5 +37,3 @@ def _lacks(part: Evidence) -> Iterator[str]:
         yield f"incomplete: {why}"
     elif not part.has_tool_log:
         yield "no tool log"
-
-
