@@ -283,5 +283,5 @@ def test_a_sheet_with_one_bad_row_adds_nothing(project, run_suite):
         (good | {"answer": "yes"}, "contradicts the same row"),
     ]:
         result = send_sheet(project, [good, bad])
-        assert (result.code, "line 3" in result.text, advice in result.text) == (2, True, True)
+        assert (result.code, "line 4" in result.text, advice in result.text) == (2, True, True)
     assert project.command("labels", "--json").json()["history"] == []
