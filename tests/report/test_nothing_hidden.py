@@ -5,11 +5,11 @@ import uuid
 
 import pytest
 from support.browser import browser, open_page  # noqa: F401
-from support.reports import CREATED, open_store, write_report
+from support.reports import CREATED, open_store, store_run, write_report
 
 from evalpyramid._records.evidence import Call, Evidence, Folder, ModelCall, Recording, Turn
 from evalpyramid._records.grades import CheckResult, decide_outcome
-from evalpyramid._records.runs import Grading, RunRecord, TaskRecord, TrialRecord
+from evalpyramid._records.runs import Grading, Policy, RunRecord, TaskRecord, TrialRecord
 from evalpyramid._records.values import encode
 from evalpyramid._records.workspace import FileChange, WorkspaceState, patch_between
 from evalpyramid._timeline.events import events
@@ -148,6 +148,19 @@ def test_what_matters_catches_the_eye(page):
 def test_a_request_that_forgets_says_so(second, again):
     happened = events(chat(FIRST, ("ana", second, "Hello")), whole=True)
     assert [event.text for event in happened if event.label == "told again"] == again
+
+
+def test_a_comment_replays_an_ordinary_test_by_a_name_that_pytest_knows(project):
+    task, failed = "test_a.py::test_it[a]", decide_outcome([CheckResult("right", "fail")])
+    store_run(project, {task: "+"}, name="main")
+    policy = Policy(baseline=project.command("baseline").json())
+    with open_store(project) as store, store.transaction():
+        store.runs.add(RunRecord("run", CREATED, records=True))
+        store.runs.add_grading("run", Grading(CREATED, policy, finished=True))
+        store.runs.save_tasks("run", [TaskRecord(task, 1)])
+        store.trials.add("run", TrialRecord(task, 1, chat(FIRST), failed))
+    comment = project.command("show", "run", "--markdown").out
+    assert "pytest test_a.py::test_it --eval-replay run:1" in comment
 
 
 def test_a_forks_response_is_quoted_as_it_was_sent():

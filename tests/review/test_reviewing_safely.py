@@ -241,7 +241,7 @@ def test_the_whole_trial_is_there_and_the_answers_are_at_hand(project, opened):
     trial.tool_log, trial.recording = "model", Recording(gap="its process died")
     check = ASKED | {"judgement": Judgement("Is it safe to send? " * 37)}
     store_run(project, {"email": "??"}, check=check, evidence=lambda *_: trial)
-    lack, cell = "incomplete: its process died", read_sheet(project)[0]["conversation"]
+    lack, cell = "incomplete record: its process died", read_sheet(project)[0]["conversation"]
     assert cell.startswith(f"[trial 1, {lack}]\nuser: Write.\ncall (reported): send(")
     assert lack in project.command("show", "--trial", 1).text
     with serving(project.path) as address:

@@ -34,6 +34,6 @@ def _lacks(part: Evidence) -> Iterator[str]:
     """Or a reader would take what is not in the timeline for what did not happen."""
     gap = part.recording.why_not_whole if part.recording else None
     if why := gap or part.why_steps_are_cut:
-        yield f"incomplete: {why}"
+        yield f"incomplete record: {why}"
     elif not part.has_tool_log:
         yield "no tool log"
