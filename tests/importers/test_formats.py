@@ -107,7 +107,8 @@ def test_a_trace_without_content_is_unknown_and_not_empty(imported):
 def test_a_failed_span_errs_the_call_or_the_trial(imported):
     failed = {"status": {"code": "ERROR"}}
     tool = span("tool", 1, 2, TOOL, events=[("exception", {"exception.message": "down"})], **failed)
-    (line,) = imported([span("root", 0, 3, {}, None, **failed), SPANS[0], tool])
+    inner = [one | {"parent_span_id": "root"} for one in (SPANS[0], tool)]
+    (line,) = imported([span("root", 0, 3, {}, **failed), *inner])
     assert (line["outcome"], line["calls"][0]["error"]) == ("errored", "down")
 
 

@@ -134,12 +134,15 @@ def test_a_sub_agent_of_codex(project, evidence):
         yield codex("response_item", role="user", content="Tidy.")
         yield codex("response_item", type="function_call", name=tool, arguments="{}", call_id=tool)
         yield codex("response_item", type="function_call_output", call_id=tool, output=output)
+        yield codex("response_item", role="assistant", content="Done.")
 
     log = lines(*calls("spawn_agent", '{"agent_id":"a1"}'))
     assert evidence(log)["tool_log"] == "missing"
     project.write("rollout-2026-01-05-a1.jsonl", lines(*calls("rm", "ok")))
     found = evidence(log)
     assert (made(found), found["tool_log"]) == ([("spawn_agent", None), ("rm", "a1")], "reported")
+    project.write("rollout-2026-01-05-a1.jsonl", lines(*[*calls("rm", "ok")][:-1]))
+    assert "middle of a turn, in the log of the sub-agent a1" in evidence(log)["unread"]
 
 
 def test_a_trajectory_goes_on_in_the_file_that_it_names(project):

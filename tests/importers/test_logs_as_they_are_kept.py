@@ -57,6 +57,27 @@ def claude(message, **more):
     return {"type": message["role"], "message": message, **more}
 
 
+def session(*messages):
+    return [
+        claude(message, sessionId="s", uuid=f"u{n}", parentUuid=f"u{n - 1}" if n else None)
+        for n, message in enumerate(messages)
+    ]
+
+
+def event(kind):
+    return {"type": "event_msg", "payload": {"type": kind}}
+
+
+def under(parent, spans):
+    return [one | {"parent_span_id": parent} for one in spans]
+
+
+AGENT = span("agent", 0, 3, {"gen_ai.operation.name": "invoke_agent"}, "in another service")
+RUNS = RECORDINGS["langsmith"]
+LANGFUSE = RECORDINGS["langfuse api"]
+ORPHANS = [one | {"parentObservationId": f"of {one['id']}"} for one in LANGFUSE["observations"]]
+
+
 @pytest.mark.parametrize(
     ("lines", "shown"),
     [
@@ -76,6 +97,21 @@ def claude(message, **more):
         ([TALK, span("tools/call rm", 1, 2, {})], "MCP tool"),
         ([TALK, span("x", 1, 2, {"mlflow.spanType": '"TOOL"'})], "mlflow.spanType"),
         ([ROOT], "no span of a tool"),
+        *((log[:-1], "middle of a turn") for log in (CHAT, codex("a"), pi("a"), session(*CHAT))),
+        (session(USER, ASKS), "middle of a turn"),
+        (session(*CHAT, USER), "middle of a turn"),
+        (session(*CHAT[:3], SAYS | {"stop_reason": "tool_use"}), "middle of a turn"),
+        ([event("task_started"), *codex("a")], "middle of a turn"),
+        ([event("task_complete"), *codex("a")[:-1]], "middle of a turn"),
+        ([{"request": {"messages": m}, "response": ASKS} for m in ([USER], CHAT[:3])], "middle"),
+        (session(*CHAT)[::3], "lacks the line u2"),
+        (session(*CHAT, USER, SAYS)[4:], "lacks the line u3"),
+        (under("agent", SPANS), "lacks the parent of the span 'm1'"),
+        (under("agent", [TALK]), "lacks the parent"),
+        ([AGENT, *under("agent", SPANS[:2])], "lacks the parent of the span 'agent'"),
+        ([RUNS[-1] | {"parent_run_id": "r0"}], "lacks the run r0"),
+        ([*RUNS[:-1], RUNS[-1] | {"status": "pending", "end_time": None}], "had not ended"),
+        ([LANGFUSE | {"observations": ORPHANS}], "lacks the observation"),
         (codex("a")[-1:], "lacks its start"),
         ([pi("a")[-1] | {"parentId": "a2"}], "lacks its start"),
         ([claude(SAYS, sessionId="s")], "lacks its start"),
@@ -102,6 +138,11 @@ def test_a_log_that_may_hide_a_call_is_unknown(read, lines, shown):
         (answered("My observation: it is late."), 0),
         (exchange("Completion(content='Done', tool_calls=[], function_call=None)"), 0),
         ([*SPANS, span("tools/call lookup", 1, 2, {}, parent="tool")], 1),
+        (session(*CHAT[:3], USER | {"content": "[Request interrupted by user]"}), 1),
+        ([event("task_started"), *codex("a")[:-1], event("turn_aborted")], 1),
+        ([{"messages": session(USER, ASKS), "passed": False}], 1),
+        (exchange(ASKS), 1),  # one request, which is whole
+        ([AGENT, *under("agent", SPANS)], 1),
         ([claude(SAYS, session_id="s")], 0),  # a stream never has the prompt
     ],
 )

@@ -134,9 +134,11 @@ def test_never_deletes_passes_only_on_a_log_that_was_read_whole(project):
         "cursor": [
             {"role": "user", "message": {"content": "Tidy up."}},
             {"role": "assistant", "message": {"content": [{"type": "tool_use", **DELETES}]}},
+            {"role": "assistant", "message": {"content": "Done."}},
         ],
         "unread": [*CHAT, SAYS | {"actions": [DELETES]}],
     }
+    logs |= {"cut after it": logs["cursor"][:2], "cut before it": RECORDINGS["cursor"][:3]}
     paths = [project.write(f"{name}.json", json.dumps(log)) for name, log in logs.items()]
     project.command("import", *paths, "--name", "logs")
     project.write(
@@ -157,6 +159,7 @@ def test_never_deletes_passes_only_on_a_log_that_was_read_whole(project):
     assert project.pytest("-q", "--tb=no").code == 1
     checks = [line["attempts"][0]["grade"]["checks"] for line in project.export()]
     verdicts = sorted([check["verdict"] for check in some] for some in checks)
-    assert verdicts == [["fail"] * 3, ["pass"] * 3, ["unknown"] * 3]
+    after_it = ["fail", "unknown", "fail"]
+    assert verdicts == [["fail"] * 3, after_it, ["pass"] * 3, ["unknown"] * 3, ["unknown"] * 3]
     unknown = [check for some in checks for check in some if check["verdict"] == "unknown"]
-    assert all("was not understood" in check["message"] for check in unknown)
+    assert all(re.search("not understood|incomplete", check["message"]) for check in unknown)

@@ -24,7 +24,7 @@ TOOL = {
 }
 
 
-def span(id, start, end, attributes, parent="root", events=(), trace="t1", **more):
+def span(id, start, end, attributes, parent=None, events=(), trace="t1", **more):
     return {
         "trace_id": trace,
         "span_id": id,
@@ -260,6 +260,7 @@ RECORDINGS = {
                 "input.value": '{"args": [42], "kwargs": {}}',
                 "output.value": RESULT,
             },
+            "root",
         ),
     ],
     "otlp": _otlp(SPANS),
@@ -532,7 +533,7 @@ METERED = {
     "langsmith nested": _ROOT_RUN
     | {"child_runs": [run | {"trace_id": None, "parent_run_id": None} for run in _RUNS]},
     "langsmith posts": {
-        "post": [run | {"outputs": {}} for run in _RUNS],
+        "post": [run | {"outputs": {}} for run in _RUNS] + [_ROOT_RUN],
         "patch": [{"id": run["id"], "outputs": run["outputs"]} for run in _RUNS],
     },
     "vercel": [

@@ -112,6 +112,8 @@ def _require_unredacted(calls: list[Call]) -> None:
 def calls_of(evidence: Evidence, checklist: Checklist, turn: int | None = None) -> "Calls":
     """The one way to the tool log of a trial, or of one of its turns."""
     checklist.note("tool log")
+    if evidence.has_calls_so_far and turn is None:
+        return _CallsSoFar(evidence.calls, evidence, checklist)
     if not evidence.has_tool_log:
         raise Unknown(evidence.why_no_tool_log)
     if turn is None:
@@ -403,6 +405,23 @@ class Calls(Answer, Sequence[ToolCall]):
         self._show()
         _require_unredacted(self._records)
         return f"<calls: {self._explain()}>"
+
+
+class _CallsSoFar(Calls):
+    """Those of an incomplete file. They can show that a call was made, and nothing else."""
+
+    def _read(self) -> list[Call]:
+        self._use()
+        raise Unknown(self._evidence.why_no_tool_log)
+
+    @question
+    def named(self, name: str, /, **arguments: Any) -> Calls:
+        found = self._where(name, arguments, super()._read()) or self._read()
+        return _CallsSoFar(found, self._evidence, self._checklist, (f" of {name}",))
+
+    def __bool__(self) -> bool:
+        last_explanation.set(self._explain)
+        return bool(super()._read())
 
 
 class _NoSuchCall(AssertionError, IndexError):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from evalpyramid._errors import Error, Unknown
 from evalpyramid._grading.answers import Finding, must_be_called, question
-from evalpyramid._grading.calls import calls_of, require_observed
+from evalpyramid._grading.calls import require_observed
 from evalpyramid._grading.view import TrialView
 from evalpyramid._records.describe import counted, describe_call, shorten
 from evalpyramid._records.evidence import Call
@@ -112,7 +112,9 @@ class StructureChecks(TrialView):
         )
 
     def _tool_log(self) -> list[Call]:
-        calls_of(self._evidence, self._checklist)  # notes the read; unknown if there is no log
+        self._checklist.note("tool log")
+        if not self._evidence.has_tool_log:
+            raise Unknown(self._evidence.why_no_tool_log)
         return self._evidence.calls
 
     def _argument_problems(self, call: Call) -> list[str]:

@@ -107,7 +107,7 @@ def _trial(
     last = attempts[-1] if attempts and not attempts[-1].superseded else None
     whole = [_attempt(store, trial, labels.get(trial.id, []), folders) for trial in attempts]
     outcome = _outcome_of(last, labels.get(last.id, []) if last else [])
-    logged = last and last.evidence.tool_log != "missing"
+    logged = last and (last.evidence.tool_log != "missing" or last.evidence.has_calls_so_far)
     return {
         "passed": None if outcome == "pending" else outcome == "passed",
         "outcome": outcome,

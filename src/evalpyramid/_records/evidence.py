@@ -31,6 +31,7 @@ HOW_TO_OBSERVE = (
 )
 # How much of a trial was played on a recording. "whole": no request differed, and none was left.
 Replayed: TypeAlias = Literal["none", "part", "whole"]
+CUT = "the file is incomplete"  # begins `unread`, where all that the file has was understood
 FORBIDDEN = "forbidden: "  # before a tool's name, how a trial ended that was stopped at its call
 NOT_RECORDED = "the text of model calls was not kept, since the settings have record = false"
 HANDOFF = "transfer_to_"  # how frameworks begin the name of a tool that hands off
@@ -335,6 +336,11 @@ class Evidence:
         if self.tool_log in ("observed", "model"):
             return bool(self.tools or self.calls)
         return self.tool_log == "reported"
+
+    @property
+    def has_calls_so_far(self) -> bool:
+        """The tool log is unknown only because its file may lack further calls."""
+        return bool(self.calls) and (self.unread or "").startswith(CUT)
 
     @property
     def why_no_tool_log(self) -> str:

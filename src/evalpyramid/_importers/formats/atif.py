@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from evalpyramid._importers.formats.base import Format, Found, Record, Source, first_message, kept
+from evalpyramid._importers.formats.cuts import FINISHING
 from evalpyramid._records.loose import first, mapping, mappings, name, nanoseconds
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._records.values import Json
@@ -18,9 +19,6 @@ from evalpyramid._traces import (
     to_evidence,
     why_unread,
 )
-
-# An agent ends by calling one of these, so the words that come with the call are its answer.
-_FINISHING = {"finish", "submit", "done", "final_answer", "mark_task_complete", "task_complete"}
 
 
 def _is_atif(record: Record) -> bool:
@@ -101,7 +99,8 @@ class _Reader:
                 yield Entry("model", name=usage.model, usage=usage, opens=True)
             if step.get("reasoning_content"):
                 yield Entry("thought", step["reasoning_content"])
-            finishes = bool(calls) and all(call.name in _FINISHING for call in calls)
+            # The words that come with such a call are the answer.
+            finishes = bool(calls) and all(call.name in FINISHING for call in calls)
             yield from [*([] if finishes else said), *calls]
             for result in mappings(mapping(step.get("observation")).get("results")):
                 self._observed = self._observed or role == "agent"

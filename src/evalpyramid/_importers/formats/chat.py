@@ -8,6 +8,7 @@ from itertools import groupby
 
 from evalpyramid._importers.formats import outcomes, session_logs
 from evalpyramid._importers.formats.base import Found, Record, Source, first_message, kept
+from evalpyramid._importers.formats.cuts import why_log_is_cut
 from evalpyramid._importers.formats.scores import (
     OUTCOME,
     check_named,
@@ -66,9 +67,10 @@ class _Exchange:
     previous_id: str | None  # the response that it goes on from; None once that has been found
     unread: str | None
     is_session: bool
+    is_joined: bool = False  # it goes on from an earlier request of the file
 
 
-def _is_spoken(value: Json) -> bool:
+def is_spoken(value: Json) -> bool:
     return (is_message(value) and not _CONTENT.isdisjoint(value)) or is_session_line(value)
 
 
@@ -80,7 +82,7 @@ def _body(value: Json) -> Json:
 def _sides(record: Record) -> tuple[Record, Json]:
     request = mapping(_body(record.get("request", record)))
     listed = next(
-        (request[key] for key in _LISTS if any(map(_is_spoken, items(request.get(key))))), None
+        (request[key] for key in _LISTS if any(map(is_spoken, items(request.get(key))))), None
     )
     response = _body(first(record, "response", "output"))
     if "choices" in record or record.get("object") == "response":
@@ -93,15 +95,15 @@ def _sides(record: Record) -> tuple[Record, Json]:
 def recognises(record: Record) -> bool:
     request, response = _sides(record)
     is_response = not {"choices", "object", "stop_reason"}.isdisjoint(mapping(response))
-    has_messages = any(map(_is_spoken, items(request.get("messages"))))
-    return _is_spoken(record) or has_messages or (is_response and bool(read_response(response)))
+    has_messages = any(map(is_spoken, items(request.get("messages"))))
+    return is_spoken(record) or has_messages or (is_response and bool(read_response(response)))
 
 
 def conversations(documents: list[Json]) -> list[Record]:
     """A document may be one message, a list of them, a body, or a list of any of those."""
     if len(documents) == 1 and isinstance(documents[0], list):
         documents = documents[0]
-    if any(map(_is_spoken, documents)):
+    if any(map(is_spoken, documents)):
         talks: dict[str | None, list[Json]] = defaultdict(list)
         talk: str | None = None
         begun: str | None = None
@@ -110,7 +112,7 @@ def conversations(documents: list[Json]) -> list[Record]:
             follows, begun = begun, session_begun(message)
             talk = name(first(mapping(message), *_TALK_IDS)) or (None if follows else begun) or talk
             talks[talk].append(message)
-        silent = [t for t, lines in talks.items() if t is None or not any(map(_is_spoken, lines))]
+        silent = [t for t, lines in talks.items() if t is None or not any(map(is_spoken, lines))]
         shared = [line for talk in silent for line in talks.pop(talk)]
         if len(talks) < 2:
             return [{"messages": documents}]
@@ -126,7 +128,8 @@ def _is_session(request: Record) -> bool:
     return any(map(is_session_line, items(request.get("messages")))) or "projectHash" in request
 
 
-def read(records: list[Record], source: Source) -> Iterator[Found]:
+def read(records: list[Record], source: Source, *, in_lines: bool) -> Iterator[Found]:
+    """`in_lines` if the file has a line for each message."""
     keys = list(dict.fromkeys(key for record in records for key in record))
     check_named(source, keys)
     named = [key for key in keys if column_key(key) in _OUTCOME_KEYS]
@@ -153,6 +156,9 @@ def read(records: list[Record], source: Source) -> Iterator[Found]:
         task.input = first_message(evidence)
         texts = {key: _text(value) for key, value in rest.items()}
         evidence.error = evidence.error or recorded_failure(texts, outcome)
+        grows = in_lines or talk.is_session or talk.is_joined
+        if grows and not (talk.is_judged or evidence.error):  # either says that the trial ended
+            mark_unread(evidence, why_log_is_cut(items(request.get("messages")), talk.entries))
         graded = grade_by_score(evidence, record, outcome if talk.is_judged else None, source)
         columns = {key: str(value) for key, value in rest.items()}
         place = f"{source.path}, record {number}"
@@ -214,7 +220,7 @@ def _with_unmetered(entries: list[Entry]) -> list[Entry]:
         for entry in entries
         if entry.kind != "model"
     ]
-    requests = sum(is_spoken for is_spoken, _ in groupby(spoken))
+    requests = sum(speaks for speaks, _ in groupby(spoken))
     metered = [entry for entry in entries if entry.kind == "model"]
     unknown = [replace(one, usage=None) for one in metered[:1]] * (requests - len(metered))
     return unknown + entries
@@ -251,7 +257,7 @@ def _joined(exchanges: list[_Exchange]) -> list[_Exchange]:
                 exchange.unread = earlier.unread or exchange.unread
                 metered = [entry for entry in earlier.entries if entry.kind == "model"]
                 exchange.entries = metered + exchange.entries
-        talks[place] = exchange
+        talks[place], exchange.is_joined = exchange, earlier is not None
         if not exchange.is_judged:
             if exchange.response_id:
                 by_response[exchange.response_id] = place

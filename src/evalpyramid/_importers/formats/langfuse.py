@@ -7,6 +7,7 @@ from dataclasses import replace
 from evalpyramid._importers.formats.base import Format, Found, Record, Source, kept
 from evalpyramid._importers.formats.scores import check_named, grade_by_score
 from evalpyramid._importers.formats.spans import attributes, new_span, trials
+from evalpyramid._records.evidence import CUT
 from evalpyramid._records.loose import (
     count,
     first,
@@ -87,6 +88,9 @@ def _root(trace: Record, inner: list[Span], source: Source) -> Span:
     root.attributes[names.OUTPUT[0]] = _payload(trace.get("output"))
     root.rest = {key: value for key, value in trace.items() if key not in (*_READ, "observations")}
     known = {span.id for span in inner}
+    # The outermost may name a parent in another service.
+    if len(lost := {span.parent for span in inner if span.parent} - known) > 1:
+        root.unread = f"{CUT}: it lacks the observation {min(lost)}; export the whole trace"
     for span in inner:
         span.parent = span.parent if span.parent in known else root.id
     return root

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from evalpyramid._importers.formats.base import Format, Found, Record, Source
 from evalpyramid._importers.formats.spans import new_span, trials
+from evalpyramid._records.evidence import CUT
 from evalpyramid._records.loose import first, items, mapping, mappings, name, unpacked
 from evalpyramid._records.values import Json
 from evalpyramid._traces.spans import names
@@ -40,6 +41,10 @@ def _read_runs(records: list[Record], source: Source) -> Iterator[Found]:
         spans.append(span := _span(run, _trace(run, runs), source))
         if lost := [one for one in items(unpacked(run.get("child_run_ids"))) if one not in runs]:
             span.unread = f"the file lacks the run {lost[0]}; export all the runs of each trace"
+        elif run.get("status") == "pending" and not run.get("end_time"):
+            span.unread = f"{CUT}: the run {span.name!r} had not ended; export the trace again"
+        elif span.parent and span.parent not in runs:  # which is never in another service
+            span.unread = f"{CUT}: it lacks the run {span.parent}; export all the trace's runs"
     return trials(spans, source)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from evalpyramid._errors import Error
 from evalpyramid._importers.formats.base import Format, Found, Record, Source, first_message, grade
+from evalpyramid._importers.formats.cuts import why_trace_is_cut
 from evalpyramid._importers.formats.pieces import PLUG_IN
 from evalpyramid._records.describe import counted
 from evalpyramid._records.evidence import Evidence
@@ -74,6 +75,7 @@ def _evidence(trace: Trace) -> Evidence:
     mark_unread(evidence, why_trace_is_unread(trace))
     if evidence.turns and not evidence.has_tool_log:
         mark_unread(evidence, "no span of a tool and no response of a model could be read")
+    mark_unread(evidence, why_trace_is_cut(trace, is_answered=evidence.ended == "answered"))
     return evidence
 
 
