@@ -191,7 +191,8 @@ def test_a_typed_result_is_decided_by_its_predicate():
     failed = judged(lambda review: review.promises == 0)
     assert (failed.verdict, failed.judgement.votes[0].answer["promises"]) == ("fail", 2)
     assert judged(lambda review: True, tone="odd").erred == "judge"
-    for broken in (lambda review: review.missing, lambda review: None):
+    assert judged(lambda review: pytest.fail("It promises.")).verdict == "fail"
+    for broken in (lambda review: review.missing, lambda review: None, lambda _: trial_of().state):
         assert (judged(broken).verdict, judged(broken).erred) == ("unknown", "grader")
 
 

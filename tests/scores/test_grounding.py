@@ -97,6 +97,23 @@ def test_the_claims_of_every_turn_are_asked_about(as_in_a_script):
         trial.judge_claims(trial.retrieved("search"), model=model)
 
 
+def test_a_repeated_sentence_is_asked_about_in_each_place_and_counted_once(as_in_a_script):
+    def agent(message, tools):
+        tools.search()
+        return "Days off? Yes. Yes. A car? Yes."
+
+    def model(prompt):
+        asks = "?\n</claim" in prompt
+        return {
+            "reason": "",
+            "verdict": "no claim" if asks else "no" if "car?" in prompt else "yes",
+        }
+
+    trial = ep.run(agent, "What do I get?", env=Index)
+    with pytest.raises(AssertionError, match="Unsupported, 1 of 2:"):
+        trial.judge_claims(trial.retrieved("search"), model=model)
+
+
 @pytest.mark.parametrize(
     ("reply", "claims"),
     [
@@ -105,7 +122,8 @@ def test_the_claims_of_every_turn_are_asked_about(as_in_a_script):
             ["It costs 3.50, e.g. for Dr. Li.", "Pay now!"],
         ),
         ('It says "no." [a] So wait [b].', ['It says "no." [a]', "So wait [b]."]),
-        ("Do:\n1. Close it\n- Wait\n---", ["Do:", "Close it", "Wait"]),
+        ("Do:\n1. Close it\n- Wait\n---", ["Do:", "1. Close it", "Wait"]),
+        ("Days off:\n42.\nEnjoy!", ["Days off:", "42.", "Enjoy!"]),
         ("休暇は25日です。車はありません。", ["休暇は25日です。", "車はありません。"]),
     ],
 )

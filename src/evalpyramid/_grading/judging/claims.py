@@ -22,18 +22,18 @@ _END = re.compile(
 _ABBREVIATION = re.compile(
     r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|St|No|vs|approx|e\.g|i\.e)|\b[A-Z]|^\s*\d+)\Z"
 )
-_BULLET = re.compile(r"^\s*(?:[-*•>#]+|\d+[.)])\s+")
+_BULLET = re.compile(r"^\s*[-*•>#]+\s+")  # not a number, which may be the very claim
 
 
 def split_claims(reply: str) -> list[str]:
-    """Its sentences and the items of its lists, each once."""
+    """Its sentences and the items of its lists. Equal ones may be said of different things."""
     pieces, start = [], 0
     for end in _END.finditer(reply):
         if end[0] != "." or not _ABBREVIATION.search(reply[start : end.start()][-40:]):
             pieces.append(reply[start : end.end()])
             start = end.end()
     pieces = [_BULLET.sub("", piece).strip() for piece in (*pieces, reply[start:])]
-    claims = [*dict.fromkeys(piece for piece in pieces if re.search(r"\w", piece))]
+    claims = [piece for piece in pieces if re.search(r"\w", piece)]
     size = ceil(len(claims) / MOST_CLAIMS) or 1
     return [" ".join(claims[first : first + size]) for first in range(0, len(claims), size)]
 
@@ -77,10 +77,11 @@ class Claims(Form):
     def vote(self, answers: Sequence[Answer]) -> Vote:
         if not answers:
             return Vote("fail", "The reply is empty.", "no", score=0.0)
-        lines: dict[str, list[str]] = {word: [] for word in self._WORDS}
+        # By claim, so that repeating a true one does not raise the score.
+        found: dict[str, dict[str, str]] = {word: {} for word in self._WORDS}
         for claim, answer in zip(self._claims, answers, strict=True):
-            lines[answer.value].append(f"\n- “{shorten(claim, 300)}” {answer.reason}".rstrip())
-        held, unsupported, unsettled = lines["yes"], lines["no"], lines["unknown"]
+            found[answer.value][claim] = f"\n- “{shorten(claim, 300)}” {answer.reason}".rstrip()
+        held, unsupported, waived, unsettled = (found[word].values() for word in self._WORDS)
         total = len(held) + len(unsupported) + len(unsettled)
         score = None if unsettled else len(held) / total if total else 1.0
         if unsupported:
@@ -90,6 +91,6 @@ class Claims(Form):
             reason = f"Not settled, {len(unsettled)} of {total}:{''.join(unsettled)}"
             return Vote("unknown", reason, "unknown")
         reason = f"Supported, {total} of {total}:{''.join(held)}" if held else "It makes no claim."
-        if waived := lines["no claim"]:  # shown, since a weak judge calls a fact no claim
+        if waived:  # shown, since a weak judge calls a fact no claim
             reason += f"\nTaken to state no fact:{''.join(waived)}"
         return Vote("pass", reason, "yes", score=score)

@@ -8,7 +8,7 @@ from fractions import Fraction
 from inspect import formatannotation
 from typing import Any, Literal, TypeAlias
 
-from evalpyramid._errors import Error
+from evalpyramid._errors import Error, is_failure
 from evalpyramid._grading.judging.prompts import Block
 from evalpyramid._grading.judging.replies import Answer, Unreadable
 from evalpyramid._grading.matching import answer_of
@@ -232,9 +232,11 @@ class Typed(Form):
             return "unknown"
         try:
             holds = answer_of(self._passes, self._build(value))
-        except AssertionError:
-            return "fail"
-        except Exception as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # `pytest.fail` and `Unknown` are no `Exception`
+            if is_failure(error):
+                return "fail"
             raise PredicateError(f"The function given as passes= raised {error!r}") from None
         if holds is None:
             raise PredicateError("The function given as passes= must return true or false.")
