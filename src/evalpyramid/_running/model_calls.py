@@ -125,9 +125,9 @@ class TrialRecorder(Recorder):
         account, before = self.account, len(self.account.usage)
         self.add(call, body)
         if self.playback and (played := self.playback.take(call, body)):
-            for usage in played.usage:
+            for usage in played.usage or ():
                 account.add_usage(usage)
-            said = json.loads(played.answer.body or b"{}")
+            said = json.loads(played.body or b"{}")
         elif self.playback and self.is_offline:
             self.refuse(Failure("environment", "no recording", self.playback.why_missed))
         else:

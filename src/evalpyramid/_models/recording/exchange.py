@@ -7,17 +7,17 @@ import threading
 import time
 import zlib
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from evalpyramid._models.providers import is_loopback, provider_at
+from evalpyramid._models.recording.answer import Answer
 from evalpyramid._models.recording.recorder import TOO_LARGE, Recorder, find_caller
 from evalpyramid._records.evidence import Break, Failure, ModelCall, Spender, Usage
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json, encode, fingerprint, missing, to_json
 from evalpyramid._traces import apis
 
-_JSON = "application/json"
 _ALTERING = ("broken stream", "token limit", "malformed arguments", "refusal")
 _LONGEST_SIGN = 64  # bytes, of a tool call in a stream
 _KEY_FIELD = re.compile(r"(?i)authorization(_token)?|.*api[-_]?key|.*access_token|.*secret|.*_url")
@@ -37,16 +37,6 @@ _POLL_SECONDS = 0.02
 
 Decode = Callable[[bytes], bytes]
 relay_origins: list[str] = []  # what is sent there is recorded there
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What the agent gets in the model's place. With no status, it breaks before any response."""
-
-    status: int | None
-    content_type: str = _JSON
-    body: bytes = b""
-    broke: Break | None = None
 
 
 def begin(
@@ -148,7 +138,7 @@ class Exchange:
         self._fault = recorder.fault_for(call) if self.is_agents else None
         self.times = call.at, float("inf")
         if recorder.playback and (played := recorder.playback.take(call, self.body, self._fault)):
-            self._give(played.answer, played.usage, played.times)
+            self._give(played)
         elif recorder.is_offline:
             why = recorder.playback.why_missed if recorder.playback else "A replay asks no model."
             call.error, self._is_open = "it has no recording", False
@@ -165,18 +155,13 @@ class Exchange:
             )
         return self
 
-    def _give(
-        self,
-        answer: Answer,
-        usage: list[Usage] | None = None,
-        times: tuple[float, float] | None = None,
-    ) -> None:
+    def _give(self, answer: Answer) -> None:
         self.answer, self.call.status = answer, answer.status
         self.call.content_type = answer.content_type
         self._raw, self._decode = bytearray(answer.body), None
         self._last = self.recorder.account.elapsed()
-        self.end(answer.broke, usage)
-        self.times = times or self.times
+        self.end(answer.broke)
+        self.times = answer.times or self.times
 
     def open(self, status: int, content_type: str, decode: Decode | None) -> None:
         """`decode` undoes the body's content encoding, if it has one."""
@@ -257,7 +242,8 @@ class Exchange:
             self.end(break_of(error))
             raise
         body, reply = self._read()
-        answer = Answer(call.status, call.content_type, body)
+        usage = [reply.usage] if reply and reply.usage else None
+        answer = Answer(call.status, call.content_type, body, usage=usage)
         if reply and reply.whole and not (reply.error or reply.unread):
             if kind == "broken stream":
                 call.fault = kind
@@ -267,7 +253,7 @@ class Exchange:
                 answer = replace(
                     answer, body=apis.write_reply(self.route, altered, call.content_type)
                 )
-        self._give(answer, [reply.usage] if reply and reply.usage else None)
+        self._give(answer)
         return answer
 
     def _read(self) -> tuple[bytes, apis.Reply | None]:
@@ -284,7 +270,7 @@ class Exchange:
         if self._is_open and not self._holds and (reply := self._read()[1]) and reply.is_whole:
             self.end()
 
-    def end(self, broke: Break | None = None, usage: list[Usage] | None = None) -> bytes:
+    def end(self, broke: Break | None = None) -> bytes:
         """Gives the bytes that were held back. Raises if they ask for a forbidden tool."""
         with self._lock:
             was_open, self._is_open = self._is_open, False
@@ -307,7 +293,7 @@ class Exchange:
         if self.body is None or (reply and reply.unread):
             why = reply.unread if reply and self.body is not None else "its request is not JSON"
             call.unread = f"a call of {call.route} could not be read ({why})"
-        self._count(usage)
+        self._count()
         if journal := recorder.account.journal:
             journal(recorder.account, "model call", call)
         reply = reply or apis.Reply()
@@ -328,8 +314,9 @@ class Exchange:
             return apis.Reply(usage=reply.usage)
         return apis.read_reply(self.route, 200, self.call.content_type, whole_events)
 
-    def _count(self, usage: list[Usage] | None) -> None:
+    def _count(self) -> None:
         call, account, reply = self.call, self.recorder.account, self.reply
+        usage = self.answer.usage if self.answer else None
         if usage is None:
             # A model may answer, and charge for, a request that was given up.
             was_given_up = call.broke in ("time-out", "unfinished") and not call.fault

@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from evalpyramid._models.metering import METERED
-from evalpyramid._models.recording.exchange import Answer, Exchange, begin, break_of, inflate
+from evalpyramid._models.recording.answer import Answer
+from evalpyramid._models.recording.exchange import Exchange, begin, break_of, inflate
 from evalpyramid._models.recording.recorder import unwatched
 from evalpyramid._traces.apis import may_be_model
 

@@ -5,28 +5,19 @@ import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from evalpyramid._models.recording.answer import Answer
 from evalpyramid._models.recording.differences import explain_miss, where_it_differs
-from evalpyramid._models.recording.exchange import Answer
 from evalpyramid._models.recording.matching import Matcher
 from evalpyramid._records.account import Account
-from evalpyramid._records.evidence import Evidence, ModelCall, Recording, Usage
+from evalpyramid._records.evidence import Evidence, ModelCall, Recording
 from evalpyramid._records.secrets import REDACTED
 from evalpyramid._records.values import Json, decode, is_missing
 from evalpyramid._traces import apis
 
 # Two of these may be equal in one trial and not in the next, which two ids may not.
 _MOMENT = re.compile(r"\d:\d\d|\d[-/.]\d\d?[-/.]\d|[A-Za-z]{3} \d|\d [A-Za-z]{3}|^\d{10}")
-
-
-@dataclass(frozen=True)
-class Played:
-    """A recorded call, as it is given again."""
-
-    answer: Answer
-    usage: list[Usage]
-    times: tuple[float, float]
 
 
 class Playback:
@@ -69,7 +60,7 @@ class Playback:
         if self._goes_live:
             self.differed = self.differed or where
 
-    def take(self, call: ModelCall, body: Json, fault: str | None = None) -> Played | None:
+    def take(self, call: ModelCall, body: Json, fault: str | None = None) -> Answer | None:
         """Fills `call` in, if it has a recording. `fault` is what would strike it today."""
         with self._lock:
             if self.differed:
@@ -89,9 +80,9 @@ class Playback:
             times = then.at, then.at + (then.seconds or 0)
             if then.spender != "simulated user" and then.broke != "unfinished":
                 self._pass_time(*times)
-            answer = Answer(then.status, then.content_type, self._body_of(then), then.broke)
             usage = [replace(self._usage[i], cost_usd=None, replayed=True) for i in then.usage]
-            return Played(answer, usage, times)
+            given = self._body_of(then)
+            return Answer(then.status, then.content_type, given, then.broke, usage, times)
 
     def _why_unplayable(
         self, then: ModelCall, fault: str | None, timeout: float | None
