@@ -536,6 +536,7 @@ def test_a_call_that_the_model_wrote_as_text_is_unknown_unless_it_is_the_reply(m
     model_server.script(WRITTEN, "Done.", WRITTEN)
     trial = ep.run(lambda: post().ok and post("Observation: done").ok, "Go")
     assert "refund, which was not observed" in unknown(lambda: trial.calls.named("refund"))
+    assert "not observed" in unknown(lambda: trial.reported_calls.named("refund"))
     assert not trial.calls.named("look_up")
     assert "not observed" in unknown(lambda: ep.run(lambda: post().ok, "Go").calls.named("refund"))
     assert not ep.run(clients.with_requests, "Go").calls.named("refund")

@@ -9,7 +9,7 @@ import json
 import os
 import re
 import secrets
-import select
+import selectors
 import socket
 import socketserver
 import threading
@@ -62,7 +62,17 @@ _ANOTHER_MODEL = re.compile(
     r"|FIREWORKS|\w*LLM|MODEL)_(BASE_URL|API_BASE|ENDPOINT|URL)"
 )
 _ANY = "model"  # in place of a provider's name: the request's path says whose it is
-_BY_PATH = {"api": "ollama", "v1beta": "gemini", "model": "bedrock"}
+# The first that fits. A request carries its provider's key, so it must not go to another.
+_BY_PATH = {
+    "^/api/": _SDKS["ollama"],
+    "^/model/": _SDKS["bedrock"],
+    "^/openai/": _Sdk(_SDKS["azure"].urls + _SDKS["groq"].urls, (), None),
+    "/publishers/anthropic/": _SDKS["vertex"],
+    "/publishers/|/locations/": _SDKS["vertex-gemini"],
+    r"^/v1(beta|alpha)/|:\w*(Contents?|Tokens)\b": _SDKS["gemini"],
+    "^(/v1)?/messages": _SDKS["anthropic"],
+    "": _SDKS["openai"],
+}
 _NOT_PASSED_ON = {
     "host",
     "connection",
@@ -110,9 +120,11 @@ class Relayed:
     def upstream(self, name: str, path: str) -> str:
         if name != _ANY:
             return self._upstreams[int(name)] + path
-        provider = "anthropic" if "/messages" in path else _BY_PATH.get(path[1:].partition("/")[0])
-        sdk = _SDKS[provider or "openai"]
-        base = _whole(_first_of(sdk, os.environ) or sdk.url or _SDKS["openai"].url or "")
+        sdk = next(sdk for pattern, sdk in _BY_PATH.items() if re.search(pattern, path))
+        if not (url := _first_of(sdk, os.environ) or sdk.url):
+            names = " or ".join(sdk.urls)
+            raise LookupError(f"This API has no usual address. Set {names} where pytest runs.")
+        base = _whole(url)
         if sdk is _SDKS["anthropic"]:
             return f"{base}/v1{path.removeprefix('/v1')}"
         return base + (path.removeprefix("/v1") if sdk is _SDKS["openai"] else path)
@@ -201,7 +213,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _has_left(self) -> bool:
         """The client has given up, as at its own time-out."""
-        is_readable = select.select([self.connection], [], [], 0)[0]
+        with selectors.DefaultSelector() as selector:  # select() takes no descriptor past 1,023
+            selector.register(self.connection, selectors.EVENT_READ)
+            is_readable = selector.select(0)
         return bool(is_readable) and not self.connection.recv(1, socket.MSG_PEEK)
 
     def _refuse(self, status: int, message: str) -> None:
