@@ -463,6 +463,28 @@ def test_the_relay_passes_on_errors_and_keys_and_says_when_it_cannot(model_serve
     assert ep.run(agent, "Go").reply[0] == 502
 
 
+@pytest.mark.parametrize(
+    ("path", "variable"),
+    [
+        ("/model/m/converse", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
+        ("/openai/deployments/m/chat/completions", "AZURE_OPENAI_ENDPOINT"),
+        ("/v1/projects/p/publishers/google/models/m:generateContent", "GOOGLE_VERTEX_BASE_URL"),
+    ],
+)
+def test_the_relay_sends_no_other_providers_key_to_openai(
+    model_server, monkeypatch, path, variable
+):
+    def agent(model_url):
+        return requests.post(model_url + path, json={"messages": []}).text
+
+    monkeypatch.delenv(variable, raising=False)
+    assert f"Set {variable}" in ep.run(agent, "Go").reply
+    assert not model_server.requests
+    monkeypatch.setenv(variable, model_server.url)
+    assert ep.run(agent, "Go").tokens == 120
+    assert model_server.requests[0].path == path
+
+
 def test_a_command_that_names_no_provider_keeps_its_own_address():
     show = "import os; print([n for n in os.environ if n.endswith('_URL')])"
     assert ep.run(ep.command_agent([sys.executable, "-c", show]), "Go").reply == "[]"

@@ -37,6 +37,7 @@ class AccountChecks(TrialView):
             specs = {name: ToolSpec(name) for name in recording.offered}
             tools = specs | {tool.name: tool for tool in told.tools if tool.name in specs}
             told = replace(told, tool_log="model", tools=[*tools.values()], steps=[])
+            told.recording = recording if self._evidence.tool_log == "model" else None
         return Calls(calls, told, self._checklist)
 
     @question
