@@ -66,6 +66,8 @@ def test_labels_outlast_a_regrade_but_not_their_question(project, run_suite):
     rows = read_sheet(project)
     label(project, rows, "no")
     assert run_suite(ASKED, "--eval-regrade", "latest").code == 0
+    run_suite(ASKED.replace("name=", 'reference="Be curt.", name='), "--eval-regrade", "latest")
+    assert gate(project).code == 3
     run_suite(ASKED.replace("rude", "curt"), "--eval-regrade", "latest")
     assert gate(project).code == 3
     assert [row["answer"] for row in read_sheet(project)] == ["", ""]

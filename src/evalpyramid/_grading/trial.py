@@ -104,6 +104,7 @@ class Trial(
                 message="" if drawn else "This trial is not in the sample.",
                 judgement=Judgement(question, expect, shown),
                 asked=fingerprint([question, expect]),
+                given=fingerprint([shown, None]),
             )
         )
 

@@ -63,6 +63,7 @@ class CheckResult:
     judgement: Judgement | None = None
     asked: str = ""  # a fingerprint of the question and the answer that passes
     judge_reads: str = ""  # of a function: a line for each thing, with its fingerprint and its name
+    given: str = ""  # a fingerprint of the reference and the standard. Format 1 lacks it.
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,11 @@ class Label:
     reason: str = ""  # why it was in the queue; "audit" marks the random sample
     created: str = ""
     asked: str = ""  # as the check had it, so that a label does not outlive its question
+    given: str = ""  # likewise
 
     def bears_on(self, check: CheckResult) -> bool:
-        return self.check == check.name and self.asked in ("", check.asked)
+        is_the_same = self.asked in ("", check.asked) and self.given in ("", check.given)
+        return self.check == check.name and is_the_same
 
 
 def decide_outcome(checks: Sequence[CheckResult], run_erred: Who | None = None) -> Grade:

@@ -82,7 +82,8 @@ def to_label(
     else:
         verdict = "pass" if answer == passing_answer(check) else "fail"
     reason = item.reasons[0] if item.reasons else ""
-    return Label(item.trial, item.check, reviewer, verdict, note, reason, asked=check.asked)
+    put = {"asked": check.asked, "given": check.given}
+    return Label(item.trial, item.check, reviewer, verdict, note, reason, **put)
 
 
 def to_answer(verdict: str | None, check: CheckResult) -> Answer | None:

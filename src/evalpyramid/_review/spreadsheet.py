@@ -57,9 +57,8 @@ class AnsweredRow:
 
 def _row_id(run: str, trial: TrialRecord, check: CheckResult) -> str:
     """It starts with a letter, so that no spreadsheet takes it for a number or a date."""
-    return (
-        f"t{trial.id}-{fingerprint([run, trial.task, trial.number, check.name, check.asked])[:8]}"
-    )
+    asked = check.asked + check.given
+    return f"t{trial.id}-{fingerprint([run, trial.task, trial.number, check.name, asked])[:8]}"
 
 
 def _rows(review: Review) -> Iterator[list[str]]:
@@ -170,7 +169,8 @@ def add_answers(store: Store, rows: Iterable[AnsweredRow]) -> tuple[list[RunReco
 
 
 def _content(label: Label) -> tuple[object, ...]:
-    return label.trial, label.check, label.asked, label.reviewer, label.verdict, label.note
+    asked = label.asked + label.given
+    return label.trial, label.check, asked, label.reviewer, label.verdict, label.note
 
 
 def _label(store: Store, run: RunRecord, row: AnsweredRow) -> Label:

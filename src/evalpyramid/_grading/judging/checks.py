@@ -61,6 +61,7 @@ class JudgedCheck:
                 score=self.score,
             ),
             asked=fingerprint([self.question, self.form.expect]),
+            given=fingerprint([self.material.reference, self.form.shown]),
         )
 
     def prompts(self) -> list[Prompt]:
