@@ -226,7 +226,7 @@ def test_a_run_tells_of_an_agent_that_may_miss_its_message(project):
     write_suite(
         project,
         """
-        def demo(query="Is it sunny?"): return "ok"
+        def demo(query=None): return "ok"
         def other(said=None): return "ok"
         def right(prompt=None, **given): return given["message"]
         @ep.task("x", agent={"demo": demo, "right": right})
@@ -251,9 +251,7 @@ def test_the_parameters_that_an_agent_may_name():
     assert reply(lambda question: question) == reply(lambda question, /: question) == "hi"
     assert reply(lambda *, text, tools=None, n=2: [text, len(tools), n]) == ["hi", 1, 2]
     assert reply(lambda seed=0, /, *, text: text) == "hi"
-    assert reply(lambda prompt=None, **more: [prompt, more.get("model")]) == ["hi", None]
-    assert reply(lambda tools, model="m", query="": [model, query]) == ["m", "hi"]
-    # These have always run so, and may be right.
+    assert reply(lambda tools, model="m", query="": [model, query]) == ["m", ""]
     assert reply(lambda prompt=None, **more: [prompt, more["message"]]) == [None, "hi"]
     assert reply(lambda prompt=None, **more: [prompt, dict(**more)["message"]]) == [None, "hi"]
     assert reply(lambda text="canned", client=None: [text, client]) == ["canned", None]

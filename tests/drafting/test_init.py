@@ -434,10 +434,12 @@ def test_a_callable_that_would_miss_its_message_is_given_it_by_position(shop, as
         "def second(model='m', prompt=''): return [prompt, {}]\n"
         "def by_key(model='m', **given): return [given['message'], {}]",
     )
-    for name in ("optional", "passing_on", "plain", "second", "by_key"):
+    for name in ("optional", "passing_on", "plain", "by_key"):
         connection = connect(read_target(f"loose:{name}", shop.path), shop.path)
         exec(connection.source(), names := {"__file__": str(shop.path / "test_it.py")})
         assert ep.run(names[connection.agent], "hi").reply == ["hi", {}]
+    with pytest.raises(ep.Error, match=r"second\(prompt=message\)"):
+        connect(read_target("loose:second", shop.path), shop.path)
 
 
 def test_a_mistyped_agent_gets_the_names_that_could_be_meant(shop):

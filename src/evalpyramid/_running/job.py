@@ -107,7 +107,7 @@ class Agent:
                 self._unknown(repr(own[0]))
             self._message_as = own[0]
         elif "message" not in signature.parameters:
-            self._find_optional_message(target, signature, bound)
+            self._doubt_the_message(target, signature, bound)
         for name, parameter in signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 names += _ALWAYS_AT_HAND
@@ -123,11 +123,10 @@ class Agent:
                 self._positional.append(name)
         return [name for name in dict.fromkeys(names) if name not in bound]
 
-    def _find_optional_message(
+    def _doubt_the_message(
         self, target: Callable[..., Any], signature: inspect.Signature, bound: Iterable[str]
     ) -> None:
-        """`prompt=None` gets the message only where the agent is sure to have no other way to it,
-        since it could be a system prompt."""
+        """`prompt=None` is not given it, since that could be a system prompt."""
         parameters = [*signature.parameters.values()]
         spare = [
             one
@@ -142,14 +141,11 @@ class Agent:
         if (read is None and not likely) or "message" in (read or ()):
             return
         name = self.likely_message = (likely or spare)[0].name
-        if read is not None and len(likely) == 1 and not likely[0].default:
-            self._message_as = name
-        else:
-            self.doubt = (
-                f"The agent {self.name} may never see a task's message: {name} has a default, "
-                f"and so is not given it. If it should be, write agent=lambda message: "
-                f"{self.name}({name}=message)."
-            )
+        self.doubt = (
+            f"The agent {self.name} may never see a task's message: {name} has a default, and so "
+            f"is not given it. If it should be, write agent=lambda message: "
+            f"{self.name}({name}=message)."
+        )
 
     def _unknown(self, parameter: str) -> NoReturn:
         raise Error(
