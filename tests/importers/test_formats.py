@@ -169,6 +169,11 @@ def test_inspect_scorers(imported):
 def test_trials_that_were_planned_and_never_run_stay_in_the_count(imported):
     cancelled = RECORDINGS["inspect"] | {"status": "cancelled"}
     assert [line["outcome"] for line in imported(cancelled)] == ["passed", "pending"]
+    for lacking in (
+        RECORDINGS["inspect"] | {"results": {"total_samples": 2}},
+        cancelled | {"eval": {"task": "shop"}},
+    ):
+        assert [line["outcome"] for line in imported(lacking)] == ["passed", "pending"]
     unfinished = RECORDINGS["tau2-bench"] | {"info": {"num_trials": 2}}
     assert [line["outcome"] for line in imported(unfinished)] == ["passed", "pending"]
 

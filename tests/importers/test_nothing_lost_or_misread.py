@@ -31,6 +31,7 @@ def request(*texts, **fields):
         ("task,result,correct\na,yes,0\n", "'result' and 'correct' both read as outcomes"),
         ("task,ok,reward\na,1,0\n", "'ok' and 'reward'"),
         ("task,status,score\na,success,0.2\n", "--min-score"),
+        ("task,status,reward\na,failed,1\n", "'reward' and 'status'"),
         ("task,passed,failed\na,1,4\nb,1,9\n", "sums up several trials"),
         ("task,passed,total\na,1,5\nb,1,5\n", "sums up several trials"),
     ],
@@ -61,6 +62,28 @@ def test_a_crash_is_not_passed_by_its_score_or_taken_for_totals(project):
     assert imported(project, "task,passed\na,1\nmean,error\n")[-1] == ("mean", "errored")
     text = json.dumps({"task": "a", "outcome": "error", "score": 1, "messages": said("q", "a")})
     assert imported(project, text, "--min-score", 0.5, name="log.json") == [("a", "errored")]
+
+
+def test_text_under_error_outranks_a_pass_and_explains_a_failure(project):
+    rows = [(1, "Timed out"), (1, {"code": 504}), (0, "Too low"), (1, "None"), (1, 1e-05)]
+    records = [{"task": f"t{n}", "passed": p, "Error": e} for n, (p, e) in enumerate(rows)]
+    for more in ({}, {"messages": said("q", "a")}):
+        read = log(project, *(record | more for record in records))
+        assert [outcome for _, outcome in read] == ["errored"] * 2 + ["failed"] + ["passed"] * 2
+
+
+def test_a_logs_score_is_held_to_a_mark_on_its_own_scale(project):
+    records = [{"score": score, "messages": said("q", "a")} for score in (30, float("inf"))]
+    path = project.write("log.json", json.dumps(records))
+    assert "--min-score 80 if" in project.command("import", path, "--min-score", 0.8).text
+    assert "1 failed, 1 errored" in project.command("import", path, "--min-score", 80).text
+
+
+def test_a_task_is_critical_if_any_file_says_so(project):
+    table = project.write("t.csv", "task,passed,note\na,1,x\na,1,x\n")
+    record = {"task": "a", "passed": False, "critical": True, "messages": said("q", "a")}
+    project.command("import", table, project.write("log.json", json.dumps(record)))
+    assert project.command("gate", "--min-pass-rate", "0.5").code == 1
 
 
 def test_a_task_may_be_named_mean(project):
@@ -131,7 +154,7 @@ def test_the_newer_of_two_langfuse_scores_stands(project):
     assert imported(project, text, "--score", "ok", name="trace.json") == [("trace", "failed")]
 
 
-def test_a_task_that_is_selected_whole_keeps_its_plan(project):
+def test_what_is_selected_keeps_its_plan(project):
     simulation = {
         "task_id": "0",
         "trial": 0,
@@ -139,9 +162,23 @@ def test_a_task_that_is_selected_whole_keeps_its_plan(project):
         "reward_info": {"reward": 1},
     }
     run = {
-        "info": {"num_trials": 2},
+        "info": {"num_trials": 2, "agent_info": {"llm": "big"}},
         "tasks": [{"id": "0"}, {"id": "1"}],
         "simulations": [simulation],
     }
     read = imported(project, json.dumps(run), "--where", "task=0", name="tau2.json")
     assert read == [("0", "passed"), ("0", "pending")]
+    read = imported(project, json.dumps(run), "--where", "trial=0", name="tau2.json")
+    assert read == [("0", "passed"), ("1", "pending")]
+    other = run | {"info": {"num_trials": 9, "agent_info": {"llm": "small"}}}
+    other = project.write("other.json", json.dumps(other))
+    read = imported(project, json.dumps(run), other, "--where", "model=big", name="tau2.json")
+    assert [outcome for _, outcome in read] == ["passed"] + ["pending"] * 3
+
+
+def test_results_are_read_anew_when_a_simulation_beside_them_is_added(project):
+    run = json.dumps({"info": {"num_trials": 2}, "tasks": [{"id": "0"}]})
+    for trial, second in enumerate(["pending", "failed"]):
+        one = {"task_id": "0", "trial": trial, "reward_info": {"reward": 1 - trial}}
+        project.write(f"simulations/{trial}.json", json.dumps(one))
+        assert imported(project, run, name="results.json") == [("0", "passed"), ("0", second)]

@@ -242,8 +242,8 @@ def test_a_mark_on_another_scale_than_the_scores_is_never_silent(project):
         ("Score (%)\na,0.85\nb,0.01", 0.8, 0, "1 passed, 1 failed"),
         ("score\na,85%\nb,1%", 80, 2, "Give --min-score 0.8"),
         ("score\na,85%\nb,5", 0.8, 2, "stands among percentages"),
-        ("score\na,30\nb,12", 0.8, 0, "on the same scale"),
-        ("score,error\na,1,Timed out\nb,1,None", 1, 0, "1 row with a pass, and text under"),
+        ("score\na,0\nb,12", 0.8, 2, "line 3: score is 12, but --min-score is 0.8"),
+        ("score\na,1.1\nb,0.2", 0.8, 0, "1 passed, 1 failed"),
     ]:
         path = project.write("t.csv", f"task,{table}\n")
         result = project.command("import", path, "--min-score", mark)

@@ -21,24 +21,8 @@ _CODES = "usd eur gbp jpy cny rmb inr cad aud nzd chf brl mxn sek nok dkk pln cz
 _CURRENCY = re.compile(rf"[a-z]{{0,2}}[{_SIGNS}]|\$us|{_CODES.replace(' ', '|')}|kr|zł|kč|円|元")
 # Where these are spent, 1.234 is over a thousand.
 DECIMAL_COMMA_MONEY = {
-    *[
-        "€",
-        "eur",
-        "r$",
-        "brl",
-        "kr",
-        "sek",
-        "nok",
-        "dkk",
-        "zł",
-        "pln",
-        "kč",
-        "czk",
-        "₺",
-        "₽",
-        "₫",
-        "₴",
-    ]
+    *("€", "eur", "r$", "brl", "kr", "sek", "nok", "dkk", "zł", "pln", "kč", "czk"),
+    *("₺", "₽", "₫", "₴"),
 }
 _QUANTITY = re.compile(
     rf"(?P<sign>[+-]?) ?(?P<before>{_CURRENCY.pattern})? ?"

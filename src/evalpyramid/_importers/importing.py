@@ -83,6 +83,10 @@ def _import(copies: dict[Path, Path], folder: Path, name: str | None, options: O
     content = fingerprint([sorted({*distinct, *map(_digest, included)}), options, *anew])
     run = RunRecord(new_run_id(), now(), name, "import", arguments=shown, fingerprint=content)
     found = select([one for _, trials in read for one in trials], options.where, _columns)
+    chosen = set(map(id, found))
+    for source, (_, trials) in zip(sources, read, strict=False):
+        if chosen.isdisjoint(map(id, trials)):
+            source.planned.clear()  # it is another agent's file
     with Store(folder, create=True) as store, store.transaction():
         if earlier := _earlier(store, content, name):
             return Imported(earlier)
@@ -102,11 +106,7 @@ def _import(copies: dict[Path, Path], folder: Path, name: str | None, options: O
 
 def _store(store: Store, imported: Imported, found: list[Found], sources: list[Source]) -> None:
     run, where = imported.run, sources[0].options.where
-    planned = [task for source in sources for task in source.planned]
-    if where:  # a task that was chosen whole keeps its plan
-        whole = {one.task.id for one in found} if where.keys() == {"task"} else ()
-        planned = [task for task in planned if task.id in whole]
-    tasks, trials = _number(found, planned, list(where))
+    tasks, trials = _number(found, _planned(sources, found), list(where))
     if absent := sum(task.trials for task in tasks) - len(trials):
         imported.notes.append(f"Pending: {counted(absent, 'trial')} that the file plans and lacks.")
     run.arguments += [f"--where={key}={value}" for key in where for value in where[key]]
@@ -115,6 +115,18 @@ def _store(store: Store, imported: Imported, found: list[Found], sources: list[S
     store.runs.save_tasks(run.id, tasks)
     for trial in trials:
         store.trials.add(run.id, trial)
+
+
+def _planned(sources: list[Source], found: list[Found]) -> list[TaskRecord]:
+    """What the files plan of the trials that were selected, so that none leaves the count."""
+    where, ids = sources[0].options.where, {one.task.id for one in found}
+    planned = [task for source in sources for task in source.planned]
+    if "task" in where:
+        planned = [task for task in planned if task.id in ids]
+    if "trial" in where:
+        labels = len({one.label for one in found})
+        planned = [replace(task, trials=min(task.trials, labels)) for task in planned]
+    return planned
 
 
 def _earlier(store: Store, content: str, name: str | None) -> RunRecord | None:
@@ -187,6 +199,8 @@ def _number(
         fullest = max((found.task for found in group), key=lambda task: len(task.case))
         least = plans[task_id].trials if task_id in plans else 0
         tasks[task_id] = replace(fullest, trials=max(len(group), least))
+        if any(found.task.critical for found in group):
+            tasks[task_id].severity = "critical"
         for position, found in enumerate(sorted(group, key=_label), 1):
             if found.label not in (None, str(position)):
                 found.evidence.metadata["trial"] = found.label

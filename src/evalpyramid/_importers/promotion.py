@@ -23,6 +23,7 @@ from evalpyramid._store.store import Store
 
 _INLINE_LINES = 60
 _CALLS_LISTED = 40
+_NAMES_USED = ("ep", "AGENT", "INPUT", "CALLS", "TOOLS", "ATTACK")
 
 _NO_AGENT = """\
 def agent(message, tools):
@@ -313,14 +314,7 @@ def _reference(agent: str | None) -> tuple[str, str]:
             f"--agent is {agent!r}, but it must be module:function, as in shop.support:answer."
         )
     name, dot, rest = function.partition(".")
-    clashes = name in (
-        "ep",
-        "AGENT",
-        "INPUT",
-        "CALLS",
-        "TOOLS",
-        "ATTACK",
-    ) or name.lower().startswith("test")
+    clashes = name in _NAMES_USED or name.lower().startswith("test")
     local = "agent" if clashes else name
     return f"from {module} import {name}{' as agent' if clashes else ''}\n", local + dot + rest
 

@@ -64,9 +64,10 @@ def read_file(source: Source) -> tuple[str, list[Found]]:
 
 
 def was_misread(name: str, found: list[Found]) -> bool:
-    """An earlier release lost calls of such a file, so its run must not stand for this one."""
+    """An earlier release lost calls or crashes of such a file, so its run cannot stand for it."""
     is_new = name in (session_logs.NAME, langsmith.LANGSMITH.name)
-    return is_new or any(one.evidence.unread for one in found)
+    is_row = name in (outcomes.NAME, chat.NAME)
+    return is_new or any(one.evidence.unread or (is_row and one.evidence.error) for one in found)
 
 
 def _reader(source: Source) -> tuple[str, Iterator[Found]]:
@@ -94,6 +95,7 @@ def _table_reader(source: Source) -> tuple[str, Iterator[Found]]:
         raise refusal or error from None
     top = {pieces.field_name(key): cell for key, cell in table.rows[0].cells.items()}
     if known := _format([top]):
+        source.notes.clear()  # which were of its rows as trials
         return known.name, known.read(list(map(pieces.as_record, table.rows)), source)
     pieces.refuse(table.columns, source)
     if refusal:

@@ -6,20 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from evalpyramid._importers import cells
 from evalpyramid._importers.formats import outcomes, session_logs
-from evalpyramid._importers.formats.base import Found, Record, Source, first_message, kept
+from evalpyramid._importers.formats.base import Found, Record, Source, first_message, grade, kept
 from evalpyramid._importers.formats.cuts import why_log_is_cut
 from evalpyramid._importers.formats.scores import (
+    COMPLAINTS,
     OUTCOME,
     check_named,
     choose_outcome,
     grade_by_score,
+    recorded_complaint,
     recorded_failure,
 )
 from evalpyramid._records.cases import column_key
+from evalpyramid._records.evidence import Evidence
+from evalpyramid._records.grades import Grade
 from evalpyramid._records.loose import first, items, mapping, name, unpacked
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.values import Json
+from evalpyramid._records.values import Json, as_text
 from evalpyramid._traces import (
     Entry,
     is_message,
@@ -154,15 +159,33 @@ def read(records: list[Record], source: Source, *, in_lines: bool) -> Iterator[F
             task_id or source.task_id(number, len(talks)), model=name(request.get("model"))
         )
         task.input = first_message(evidence)
-        texts = {key: _text(value) for key, value in rest.items()}
-        evidence.error = evidence.error or recorded_failure(texts, outcome)
+        if _is_critical(record):
+            task.severity = "critical"
+        graded = _grade(evidence, record, outcome if talk.is_judged else None, source)
         grows = in_lines or talk.is_session or talk.is_joined
-        if grows and not (talk.is_judged or evidence.error):  # either says that the trial ended
+        if grows and not graded:  # an outcome or a crash says that the trial ended
             mark_unread(evidence, why_log_is_cut(items(request.get("messages")), talk.entries))
-        graded = grade_by_score(evidence, record, outcome if talk.is_judged else None, source)
         columns = {key: str(value) for key, value in rest.items()}
         place = f"{source.path}, record {number}"
         yield Found(task, _field(record, *outcomes.TRIAL), evidence, graded, place, columns)
+
+
+def _is_critical(record: Record) -> bool:
+    """Any other `severity` may be a logger's."""
+    critical, severity = (str(_get(record, key)) for key in ("critical", "severity"))
+    return cells.parse_verdict(critical) or cells.word(severity) == "critical"
+
+
+def _grade(evidence: Evidence, record: Record, outcome: str | None, source: Source) -> Grade | None:
+    texts = {key: _text(value) for key, value in record.items()}
+    evidence.error = evidence.error or recorded_failure(texts, outcome)
+    graded = grade_by_score(evidence, record, outcome, source)
+    if evidence.error or (graded and graded.outcome == "failed"):
+        return graded
+    # An API's error is an object.
+    told = {k: as_text(v) for k, v in record.items() if v and column_key(k) in COMPLAINTS}
+    evidence.error = recorded_complaint({key: told[key] for key in told if key != outcome})
+    return grade(evidence, None) or graded
 
 
 def _text(value: Json) -> str:
@@ -170,9 +193,13 @@ def _text(value: Json) -> str:
 
 
 def _field(record: Record, *names: str) -> str | None:
+    return name(_get(record, *names))
+
+
+def _get(record: Record, *names: str) -> Json:
     """Whatever its letter case and spaces."""
     by_key = {column_key(key): value for key, value in record.items()}
-    return name(first(by_key, *map(column_key, names)))
+    return first(by_key, *map(column_key, names))
 
 
 def _exchange(record: Record, number: int, outcome: str | None, source: Source) -> _Exchange:

@@ -75,9 +75,12 @@ def _trials(log: Record, samples: Iterable[Json], source: Source) -> list[Found]
     if len(names) > 1 and not source.options.score:
         source.notes.append(f"The outcome is {chosen}, of {', '.join(names)}. Choose with --score.")
     ids = items(mapping(about.get("dataset")).get("sample_ids"))
-    if log.get("status") != "success":
+    stated = count(mapping(log.get("results")).get("total_samples")) or 0
+    if log.get("status") != "success" or stated > len(scored):
         epochs = min(count(mapping(about.get("config")).get("epochs")) or 1, 10_000)
         source.planned += [TaskRecord(str(name(one)), epochs, model=model) for one in ids]
+        if not ids:  # an older log does not name them
+            source.planned.append(TaskRecord("samples that the log lacks", 1, model=model))
     order = {name(one): position for position, one in enumerate(ids)}
     return [
         replace(found, grade=grade_by_score(found.evidence, scores, chosen, source))

@@ -11,7 +11,13 @@ from evalpyramid._importers import cells
 from evalpyramid._importers.cases import read_severity
 from evalpyramid._importers.figures import Figures
 from evalpyramid._importers.formats.base import Found, Source, grade
-from evalpyramid._importers.formats.scores import OUTCOME, choose_outcome, recorded_failure
+from evalpyramid._importers.formats.scores import (
+    OUTCOME,
+    choose_outcome,
+    reaches,
+    recorded_complaint,
+    recorded_failure,
+)
 from evalpyramid._importers.rows import Unreadable
 from evalpyramid._importers.tables import Row, Table, read_table
 from evalpyramid._records.describe import counted
@@ -59,7 +65,7 @@ def read(source: Source) -> Iterator[Found]:
         source.notes += [f"Left out the totals at {table.rows[at].place}." for at in sorted(totals)]
         table.rows = [row for at, row in enumerate(table.rows) if at not in totals]
     if source.options.min_score is not None:
-        source.notes += _check_scale(table, outcome, source.options.min_score)
+        _check_percentages(table, outcome, source.options.min_score)
     if trial is None:
         _refuse_counts(table, task, outcome)
     extras = {key: table.find(names) for key, names in _EXTRAS.items()}
@@ -68,15 +74,15 @@ def read(source: Source) -> Iterator[Found]:
     others = [column for column in table.columns if column not in known]
     measured = [*map(figures.read, table.rows)]
     source.notes += figures.notes()
+    deciding = {trial, outcome, *(table.find([name]) for name in ("severity", "critical"))}
     for row in table.rows:
         row.cells[task] = unicodedata.normalize("NFC", row.text(task))
         # A broken cell in a side column is unknown, and no reason to refuse the outcomes.
         broken = (c for c, cell in row.cells.items() if isinstance(cell, Unreadable))
-        row.cells |= dict.fromkeys(c for c in broken if c not in (trial, outcome))
+        row.cells |= dict.fromkeys(c for c in broken if c not in deciding)
     tasks = _tasks(table, task, extras["input"], others)
     source.notes += _lookalikes(tasks)
-    blank, troubled = 0, 0
-    complaint = table.find(["error", "exception", "error_message"])
+    blank = 0
     for row, (seconds, usage) in zip(table.rows, measured, strict=True):
         evidence = _evidence(row, extras)
         evidence.seconds, evidence.usage = seconds, usage
@@ -84,25 +90,16 @@ def read(source: Source) -> Iterator[Found]:
         texts = {column: row.text(column) for column in table.columns}
         evidence.error = recorded_failure(texts, outcome)
         passed = None if evidence.error else _passed(row, outcome, source.options.min_score)
+        columns = {column: text for column, text in texts.items() if column != outcome}
+        if passed is not False:
+            evidence.error = evidence.error or recorded_complaint(columns)
         graded = grade(evidence, passed)
         blank += graded is None
-        troubled += bool(passed) and _tells_of_error(row.text(complaint))
-        columns = {column: text for column, text in texts.items() if column != outcome}
         yield Found(
             tasks[row.text(task)], row.text(trial) or None, evidence, graded, row.place, columns
         )
     if blank:
         source.notes.append(f"{source.path.name} has {counted(blank, 'row')} with no outcome.")
-    if troubled:
-        source.notes.append(
-            f"{source.path.name} has {counted(troubled, 'row')} with a pass, and text under "
-            f"{complaint!r}. For a crash to count, write 'error' under {outcome!r}."
-        )
-
-
-def _tells_of_error(text: str) -> bool:
-    is_text = any(map(str.isalpha, text)) and not cells.is_absent(text)
-    return is_text and cells.parse_verdict(text) is not False
 
 
 def _totals(table: Table, task: str, outcome: str) -> set[int]:
@@ -139,8 +136,7 @@ def _sums_up(row: Row, label: str, trials: list[Row], outcome: str) -> bool:
     return _figure(row, outcome) == (passes / len(trials) if label in _MEANS else passes)
 
 
-def _check_scale(table: Table, column: str, least: float) -> Iterator[str]:
-    """Every score out of 100 would reach a mark that was meant out of 1."""
+def _check_percentages(table: Table, column: str, least: float) -> None:
     scored = [row for row in table.rows if _figure(row, column) is not None]
     marked = [row for row in scored if "%" in row.text(column)]
     large = [r for r in scored if "%" not in r.text(column) and (_figure(r, column) or 0) > 1]
@@ -150,11 +146,6 @@ def _check_scale(table: Table, column: str, least: float) -> Iterator[str]:
         raise marked[0].error(column, f"is read as a fraction. Give --min-score {least / 100:g}")
     if large and "%" in column and 0 < least <= 1:
         raise large[0].error(column, f"is out of 100. Give --min-score {least * 100:g}")
-    if large and 0 < least < 1:
-        yield (
-            f"--min-score is {least:g}, but {column} is {large[0].text(column)} at "
-            f"{large[0].place}. Check that they are on the same scale."
-        )
 
 
 def _refuse_counts(table: Table, task: str, outcome: str) -> None:
@@ -198,7 +189,9 @@ def _passed(row: Row, column: str, min_score: float | None) -> bool | None:
     if not any(map(str.isdigit, text)):
         return row.verdict(column)
     if min_score is not None:
-        return float(row.number(column) or 0) >= min_score
+        return reaches(
+            float(row.number(column) or 0), min_score, f"{row.place}: {column} is {text}"
+        )
     if (verdict := cells.parse_verdict(text)) is None:
         raise row.error(column, "is neither pass nor fail. For a score, give --min-score")
     return verdict

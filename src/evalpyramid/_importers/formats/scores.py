@@ -1,6 +1,9 @@
 """Which column or score says how each trial came out, and the grade that it gives."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 from evalpyramid._errors import Error, choices
 from evalpyramid._importers import cells
@@ -21,6 +24,13 @@ _ERRORS = {
     **dict.fromkeys(("error", "errored", "crash", "crashed", "exception"), "crash"),
     **dict.fromkeys(("timeout", "time-out", "timed out"), "time-out"),
 }
+# As `column_key` spells them.
+COMPLAINTS = {
+    *("error", "exception", "errormessage", "errormsg", "traceback", "iserror", "haserror"),
+    *("errored", "crashed", "timedout"),
+}
+_OF_A_LARGER_SCALE = 2  # a reward with a bonus may be a little over 1
+_NO_COMPLAINT = {"ok", "success", "no error", "no errors", "nil", "undefined"}
 _LETTERS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # Inspect's: correct, partial, incorrect, none
 
 
@@ -31,6 +41,33 @@ def recorded_failure(texts: Mapping[str, str], outcome: str | None) -> Failure |
         if tells and (kind := _ERRORS.get(cells.word(said))):
             return Failure("agent", kind, f"the file says {said}")
     return None
+
+
+def recorded_complaint(texts: Mapping[str, str]) -> Failure | None:
+    """Text under `error`, say. Beside a failure it is the reason, and beside the rest a crash."""
+    for column, said in texts.items():
+        if said and column_key(column) in COMPLAINTS and _tells_of_error(column, said):
+            return Failure("agent", "crash", f"the file says, under {column}: {said}")
+    return None
+
+
+def _tells_of_error(column: str, said: str) -> bool:
+    if cells.is_absent(said) or cells.word(said) in _NO_COMPLAINT:
+        return False
+    verdict = cells.parse_verdict(said)
+    if any(map(str.isalpha, said)) and not re.fullmatch(r"[\d.]+e[+-]?\d+", cells.word(said)):
+        return verdict is not False
+    return bool(verdict) and column_key(column) != "error"  # there, a figure may be a measurement
+
+
+def reaches(number: float, least: float, said: str) -> bool:
+    """Every score out of 5 or 100 would reach a mark that was meant out of 1."""
+    if 0 < least < 1 and number >= _OF_A_LARGER_SCALE:
+        raise Error(
+            f"{said}, but --min-score is {least:g}, as for scores from 0 to 1. Give it on the "
+            f"scores' own scale, such as --min-score {least * 100:g} if they are out of 100."
+        )
+    return number >= least
 
 
 def choose_outcome(columns: Mapping[str, Sequence[str]], source: Source) -> str | None:
@@ -47,9 +84,8 @@ def choose_outcome(columns: Mapping[str, Sequence[str]], source: Source) -> str 
     if others:
         source.notes.append(f"The outcome is read from {chosen!r}. Choose another with --score.")
     if best not in _PLAIN and source.options.min_score is None:
-        # A `status` often says only that the trial ran.
-        for rival in (named[name] for name in others if name != "status"):
-            if _disagree(columns[chosen], columns[rival]):
+        for name, rival in ((name, named[name]) for name in others):
+            if _disagree(columns[chosen], columns[rival], is_status=name == "status"):
                 raise Error(
                     f"{source.path}: {chosen!r} and {rival!r} both read as outcomes, and they "
                     "disagree. Name the right one with --score."
@@ -66,8 +102,11 @@ def _may_be(name: str, texts: Sequence[str]) -> bool:
     )
 
 
-def _disagree(chosen: Sequence[str], rival: Sequence[str]) -> bool:
+def _disagree(chosen: Sequence[str], rival: Sequence[str], *, is_status: bool) -> bool:
     verdicts = [cells.parse_verdict(text) for text in rival]
+    if is_status:  # its success often says only that the trial ran, and its 0 is an exit code
+        failed = (v is False and t.isalpha() for v, t in zip(verdicts, rival, strict=True))
+        return any(cells.parse_verdict(text) for text in compress(chosen, failed))
     if any(v is None and not cells.is_absent(t) for v, t in zip(verdicts, rival, strict=True)):
         return False  # on another scale, where 1 need not mean a pass
     pairs = zip(map(cells.parse_verdict, chosen), verdicts, strict=True)
@@ -87,7 +126,7 @@ def _number(value: Json) -> float | None:
         number = _LETTERS[str(value)] if str(value) in _LETTERS else float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-    return number if number == number else None
+    return number if math.isfinite(number) else None
 
 
 def grade_by_score(
@@ -109,4 +148,5 @@ def grade_by_score(
         source.notes.append(
             f"A partial {name} score counts as failed. Change that with --min-score."
         )
-    return grade(evidence, number >= (1 if least is None else least), said)
+    passed = reaches(number, 1 if least is None else least, f"{source.path}: {said}")
+    return grade(evidence, passed, said)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from evalpyramid._importers.files import read_documents
 from evalpyramid._importers.formats.base import Format, Found, Record, Source, grade, kept
+from evalpyramid._importers.formats.scores import reaches
 from evalpyramid._records.evidence import Evidence, Failure, Usage, Who
 from evalpyramid._records.loose import amount, count, first, mapping, mappings, name, unpacked
 from evalpyramid._records.runs import TaskRecord
@@ -70,8 +70,11 @@ def _reward_passes(reward: Json, source: Source, what: str) -> bool | None:
         score = float(reward)
     except (TypeError, ValueError):
         raise source.damaged(what, f"has the reward {reward!r}, which is not a number") from None
-    least = source.options.min_score
-    return score >= (1 - 1e-6 if least is None else least) if math.isfinite(score) else None
+    if not math.isfinite(score):
+        return None
+    if (least := source.options.min_score) is None:
+        return score >= 1 - 1e-6
+    return reaches(score, least, f"{source.path}: {what} has the reward {reward}")
 
 
 def _conversation(entries: list[Entry], messages: list[Json]) -> Evidence:
@@ -146,8 +149,8 @@ def _read_tau2(records: list[Record], source: Source) -> Iterator[Found]:
 
 def _beside(source: Source) -> list[Json]:
     """Large results keep each simulation in a file of its own."""
-    paths = sorted((source.path.parent / "simulations").glob("*.json"))
-    return [simulation for path in paths for _, simulation in read_documents(path)]
+    paths = sorted((source.origin.parent / "simulations").glob("*.json"))
+    return [simulation for path in paths for simulation in source.include(path)]
 
 
 def _task(about: Record, info: Record) -> TaskRecord:
