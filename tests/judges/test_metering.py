@@ -116,7 +116,9 @@ def test_what_was_not_reported_is_unknown(model_server, account, openai, anthrop
     anthropic.messages.create(**ASK, max_tokens=9, stream=True).close()
     model_server.script(Reply("Hi", usage=False))
     openai.chat.completions.create(**ASK)
-    assert counts(account) == [(None, None)] * 3
+    model_server.script(Reply("Hi", usage={"prompt_tokens": 0, "completion_tokens": 0}))
+    openai.chat.completions.create(**ASK)
+    assert counts(account) == [(None, None)] * 4
     assert {use.model for use in account.usage} == {"m"}
 
 

@@ -4,6 +4,7 @@ import functools
 import re
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TypeAlias
 
 from evalpyramid._models.providers import UNPRICED, price_prefixes
@@ -22,11 +23,16 @@ def field(data: Json, *path: str | int) -> Json:
 
 
 def billed_usage(counts: Json, model: str | None, provider: str | None) -> Usage:
-    """From a live response. A cost that it names is dropped: the user's prices come first."""
     from evalpyramid._traces.usage import read_usage  # a run with no model never loads it
 
-    usage = read_usage(counts, model)
-    usage.provider, usage.cost_usd = provider, None
+    return as_billed(read_usage(counts, model), provider)
+
+
+def as_billed(usage: Usage, provider: str | None) -> Usage:
+    """Of a live response. A cost that it names is dropped: the user's prices come first."""
+    usage = replace(usage, provider=provider, cost_usd=None)
+    if usage.input_tokens == 0:  # no request is empty, so this server does not count
+        usage.input_tokens, usage.output_tokens = None, usage.output_tokens or None
     return usage
 
 

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from evalpyramid._models.providers import is_loopback, provider_at
 from evalpyramid._models.recording.answer import Answer
 from evalpyramid._models.recording.recorder import TOO_LARGE, Recorder, find_caller
+from evalpyramid._models.usage import as_billed
 from evalpyramid._records.evidence import Break, Failure, ModelCall, Spender, Usage
 from evalpyramid._records.secrets import redactor
 from evalpyramid._records.values import Json, encode, fingerprint, missing, to_json
@@ -324,9 +325,8 @@ class Exchange:
             is_billed = is_billed and call.api != "aside"
             usage = [(reply and reply.usage) or Usage(call.model)] if is_billed else []
         for one in usage:
-            provider = one.provider or provider_at(self._url)
-            # A cost that the response names is dropped: the user's prices come first.
-            one = replace(one, provider=provider, spender=call.spender, cost_usd=None)
+            one = as_billed(one, one.provider or provider_at(self._url))
+            one.spender = call.spender
             call.usage += account.add_usage(one)
             account.is_metered |= self.is_agents
             if self.is_a_step:

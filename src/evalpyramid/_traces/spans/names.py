@@ -4,10 +4,9 @@ They cover the OpenTelemetry GenAI conventions, old and new, and OpenInference, 
 OpenLLMetry, Google's ADK, Pydantic AI, Langfuse and Vercel's AI SDK add to them.
 """
 
-OPERATION = "gen_ai.operation.name"
 KIND = (
     "openinference.span.kind",
-    OPERATION,
+    "gen_ai.operation.name",
     "traceloop.span.kind",
     "langfuse.observation.type",
     "llm.request.type",
