@@ -143,6 +143,7 @@ def test_a_log_that_may_hide_a_call_is_unknown(read, lines, shown):
         ([{"messages": session(USER, ASKS), "passed": False}], 1),
         (exchange(ASKS), 1),  # one request, which is whole
         ([AGENT, *under("agent", SPANS)], 1),
+        (under("0" * 16, SPANS), 1),
         ([claude(SAYS, session_id="s")], 0),  # a stream never has the prompt
     ],
 )

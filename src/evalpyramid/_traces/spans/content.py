@@ -62,6 +62,10 @@ class Span:
     rest: dict[str, Json] = field(default_factory=dict)  # what else a file has of it
     unread: str | None = None  # why that file may lack a call of its trace
 
+    def __post_init__(self) -> None:
+        if self.parent and self.parent.removeprefix("0x") == "0" * 16:  # OpenTelemetry's "none"
+            self.parent = None
+
 
 def with_events(span: Span) -> Span:
     """With attributes that were sent as events, and events that were sent as an attribute."""
