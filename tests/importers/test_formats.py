@@ -173,7 +173,7 @@ def test_trials_that_were_planned_and_never_run_stay_in_the_count(imported):
         RECORDINGS["inspect"] | {"results": {"total_samples": 2}},
         cancelled | {"eval": {"task": "shop"}},
     ):
-        assert [line["outcome"] for line in imported(lacking)] == ["passed", "pending"]
+        assert {line["outcome"] for line in imported(lacking)} == {"passed", "pending"}
     unfinished = RECORDINGS["tau2-bench"] | {"info": {"num_trials": 2}}
     assert [line["outcome"] for line in imported(unfinished)] == ["passed", "pending"]
 

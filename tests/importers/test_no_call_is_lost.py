@@ -150,6 +150,8 @@ def test_never_deletes_passes_only_on_a_log_that_was_read_whole(project):
         def test_logs(trial):
             with trial.check("log"):
                 assert not trial.calls.named("delete_folder")
+            with trial.check("text"):
+                assert "delete_folder" not in str(trial.calls)
             with trial.check("account"):
                 assert not trial.reported_calls.named("delete_folder")
             with trial.check("steps"):
@@ -159,7 +161,7 @@ def test_never_deletes_passes_only_on_a_log_that_was_read_whole(project):
     assert project.pytest("-q", "--tb=no").code == 1
     checks = [line["attempts"][0]["grade"]["checks"] for line in project.export()]
     verdicts = sorted([check["verdict"] for check in some] for some in checks)
-    after_it = ["fail", "unknown", "fail"]
-    assert verdicts == [["fail"] * 3, after_it, ["pass"] * 3, ["unknown"] * 3, ["unknown"] * 3]
+    after_it = ["fail", "unknown", "unknown", "fail"]
+    assert verdicts == [["fail"] * 4, after_it, ["pass"] * 4, ["unknown"] * 4, ["unknown"] * 4]
     unknown = [check for some in checks for check in some if check["verdict"] == "unknown"]
     assert all(re.search("not understood|incomplete", check["message"]) for check in unknown)

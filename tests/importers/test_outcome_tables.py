@@ -260,3 +260,14 @@ def test_a_unit_of_time_in_a_cells_format_counts(project):
     project.command("import", project.path / "t.xlsx")
     seconds = [line["attempts"][0]["evidence"]["seconds"] for line in project.export()]
     assert seconds == [1.5, 1500 * 3600, 1500, 1500]
+
+
+def test_a_store_that_pytest_would_not_find_is_named(project, monkeypatch, tmp_path_factory):
+    top = tmp_path_factory.mktemp("repository")
+    (top / ".git").mkdir()
+    (top / "evals").mkdir()
+    monkeypatch.chdir(top / "evals")
+    table = project.write("t.csv", "task,passed\na,1\n")
+    assert f"put an empty pytest.ini in {top}" in project.command("import", table).text
+    (top / "pytest.ini").touch()
+    assert "pytest.ini" not in project.command("import", table).text

@@ -19,6 +19,7 @@ from evalpyramid._records.describe import counted, json_without_ci_commands, pri
 from evalpyramid._settings import TEXT, find_root, store_folder, validate
 
 _OUTCOMES = ("passed", "failed", "errored", "pending")
+_PYTEST_MARKERS = ("pyproject.toml", "pytest.ini", "pytest.toml", "setup.py")
 
 
 def import_run(
@@ -51,7 +52,13 @@ def import_run(
     validate("--name", name, TEXT)
     validate("--min-score", min_score, ("a number", math.isfinite))
     options = Options(parse_where(where or []), score, min_score, sheet)
-    imported = import_files(files, store_folder(find_root()), name, options, reader)
+    root = find_root()
+    imported = import_files(files, store_folder(root), name, options, reader)
+    if _is_hidden_from_pytest(root):
+        imported.notes.append(
+            f"It is stored in {store_folder(root)}, which pytest does not find from this folder. "
+            f"For it to, put an empty pytest.ini in {root}."
+        )
     run = imported.run
     with open_store() as store:
         results = read_results(store, run)
@@ -75,6 +82,12 @@ def import_run(
     lines.append(f"See it: evalpyramid show {shlex.quote(reference)}")
     print(printable("\n".join(lines)))
     return 0
+
+
+def _is_hidden_from_pytest(root: Path) -> bool:
+    """A store or a repository marks our root. With no project file, pytest's is where it runs."""
+    is_marked = any((root / name).is_file() for name in _PYTEST_MARKERS)
+    return not is_marked and store_folder(root) != store_folder(Path.cwd())
 
 
 def export_run(run: str = "latest", /) -> int:

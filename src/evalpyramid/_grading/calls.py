@@ -423,6 +423,11 @@ class _CallsSoFar(Calls):
         last_explanation.set(self._explain)
         return bool(super()._read())
 
+    def __repr__(self) -> str:
+        if not is_for_a_report():  # a check may search it for a call
+            self._read()
+        return super().__repr__()
+
 
 class _NoSuchCall(AssertionError, IndexError):
     """A call that was never made is the agent's failure, and no fault of the check."""

@@ -6,7 +6,7 @@ import shlex
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -95,13 +95,21 @@ def _import(copies: dict[Path, Path], folder: Path, name: str | None, options: O
             _prove_readable(store, imported.run, exports[0])
         else:
             imported = Imported(run, list(dict.fromkeys(kind for kind, _ in read)))
-            notes = dict.fromkeys(note for one in sources for note in one.notes)
+            notes = [*dict.fromkeys(note for one in sources for note in one.notes), *_unread(found)]
             imported.notes = list(map(store.redactor.text, notes))  # they quote the file
             if copied := len(copies) - len(paths):
                 imported.notes.append(f"Left out {counted(copied, 'file')} with another's content.")
             _store(store, imported, found, sources)
         store.imports.put(f"{content} {imported.run.id}", imported.run.id, run=imported.run.id)
     return imported
+
+
+def _unread(found: list[Found]) -> Iterator[str]:
+    if unread := [one for one in found if one.evidence.unread]:
+        yield (
+            f"The tool log of {counted(len(unread), 'trial')} is unknown, so it cannot show that "
+            f"a call was not made. In {unread[0].task.id}, {unread[0].evidence.unread}"
+        )
 
 
 def _store(store: Store, imported: Imported, found: list[Found], sources: list[Source]) -> None:

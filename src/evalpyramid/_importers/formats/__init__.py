@@ -20,7 +20,6 @@ from evalpyramid._importers.formats.base import Format, Found, Source
 from evalpyramid._importers.formats.scores import OUTCOME
 from evalpyramid._importers.tables import read_table
 from evalpyramid._records.cases import column_key
-from evalpyramid._records.describe import counted
 from evalpyramid._records.loose import first, mappings
 from evalpyramid._records.values import Json
 from evalpyramid._traces import is_message, why_unread
@@ -55,11 +54,6 @@ def read_file(source: Source) -> tuple[str, list[Found]]:
         raise source.damaged(f"it reads as {name}, but", f"a field is wrong ({error!r})") from None
     if not found:
         raise Error(f"{source.path} reads as {name}, but has no trials. Import a finished run.")
-    if unread := [one for one in found if one.evidence.unread]:
-        source.notes.append(
-            f"The tool log of {counted(len(unread), 'trial')} is unknown, so no check of it "
-            f"passes. In {unread[0].task.id}, {unread[0].evidence.unread}"
-        )
     return name, found
 
 

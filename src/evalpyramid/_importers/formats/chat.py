@@ -24,7 +24,7 @@ from evalpyramid._records.evidence import Evidence
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.loose import first, items, mapping, name, unpacked
 from evalpyramid._records.runs import TaskRecord
-from evalpyramid._records.values import Json, as_text
+from evalpyramid._records.values import Json
 from evalpyramid._traces import (
     Entry,
     is_message,
@@ -183,8 +183,8 @@ def _grade(evidence: Evidence, record: Record, outcome: str | None, source: Sour
     if evidence.error or (graded and graded.outcome == "failed"):
         return graded
     # An API's error is an object.
-    told = {k: as_text(v) for k, v in record.items() if v and column_key(k) in COMPLAINTS}
-    evidence.error = recorded_complaint({key: told[key] for key in told if key != outcome})
+    told = (key for key in record if column_key(key) in COMPLAINTS and key != outcome)
+    evidence.error = recorded_complaint({key: str(record[key] or "") for key in told})
     return grade(evidence, None) or graded
 
 

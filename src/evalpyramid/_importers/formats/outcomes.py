@@ -189,9 +189,8 @@ def _passed(row: Row, column: str, min_score: float | None) -> bool | None:
     if not any(map(str.isdigit, text)):
         return row.verdict(column)
     if min_score is not None:
-        return reaches(
-            float(row.number(column) or 0), min_score, f"{row.place}: {column} is {text}"
-        )
+        score = float(row.number(column) or 0)
+        return reaches(score, min_score, f"{row.place}: {column} is {text}")
     if (verdict := cells.parse_verdict(text)) is None:
         raise row.error(column, "is neither pass nor fail. For a score, give --min-score")
     return verdict

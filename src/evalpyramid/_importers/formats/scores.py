@@ -46,18 +46,19 @@ def recorded_failure(texts: Mapping[str, str], outcome: str | None) -> Failure |
 def recorded_complaint(texts: Mapping[str, str]) -> Failure | None:
     """Text under `error`, say. Beside a failure it is the reason, and beside the rest a crash."""
     for column, said in texts.items():
-        if said and column_key(column) in COMPLAINTS and _tells_of_error(column, said):
+        if said and column_key(column) in COMPLAINTS and _tells_of_error(said):
             return Failure("agent", "crash", f"the file says, under {column}: {said}")
     return None
 
 
-def _tells_of_error(column: str, said: str) -> bool:
-    if cells.is_absent(said) or cells.word(said) in _NO_COMPLAINT:
+def _tells_of_error(said: str) -> bool:
+    """Words, or a flag that is set. Any other figure may be a measurement."""
+    word = cells.word(said)
+    if cells.is_absent(word) or word in _NO_COMPLAINT:
         return False
-    verdict = cells.parse_verdict(said)
-    if any(map(str.isalpha, said)) and not re.fullmatch(r"[\d.]+e[+-]?\d+", cells.word(said)):
-        return verdict is not False
-    return bool(verdict) and column_key(column) != "error"  # there, a figure may be a measurement
+    if (verdict := cells.parse_verdict(word)) is not None:
+        return verdict
+    return any(map(str.isalpha, re.sub(r"\de[+-]?\d", "", word)))
 
 
 def reaches(number: float, least: float, said: str) -> bool:
