@@ -9,7 +9,6 @@ import json
 import os
 import re
 import secrets
-import selectors
 import socket
 import socketserver
 import threading
@@ -213,10 +212,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _has_left(self) -> bool:
         """The client has given up, as at its own time-out."""
-        with selectors.DefaultSelector() as selector:  # select() takes no descriptor past 1,023
-            selector.register(self.connection, selectors.EVENT_READ)
-            is_readable = selector.select(0)
-        return bool(is_readable) and not self.connection.recv(1, socket.MSG_PEEK)
+        self.connection.setblocking(False)  # select() takes no descriptor past 1,023
+        try:
+            return not self.connection.recv(1, socket.MSG_PEEK)
+        except BlockingIOError:
+            return False
+        finally:
+            self.connection.setblocking(True)
 
     def _refuse(self, status: int, message: str) -> None:
         body = json.dumps({"error": {"message": f"evalpyramid's relay: {message}"}}).encode()
