@@ -98,6 +98,7 @@ ORPHANS = [one | {"parentObservationId": f"of {one['id']}"} for one in LANGFUSE[
         ([TALK, span("x", 1, 2, {"mlflow.spanType": '"TOOL"'})], "mlflow.spanType"),
         ([ROOT], "no span of a tool"),
         *((log[:-1], "middle of a turn") for log in (CHAT, codex("a"), pi("a"), session(*CHAT))),
+        ([CHAT[:2]], "middle of a turn"),
         (session(USER, ASKS), "middle of a turn"),
         (session(*CHAT, USER), "middle of a turn"),
         (session(*CHAT[:3], SAYS | {"stop_reason": "tool_use"}), "middle of a turn"),

@@ -111,8 +111,8 @@ def _json_reader(documents: list[Json], source: Source) -> tuple[str, Iterator[F
         return known.name, known.read(records, source)
     talks = chat.conversations(documents if len(documents) > 1 else [records])
     if any(map(chat.recognises, talks[:_RECORDS_TRIED])):
-        in_lines = len(documents) > 1 and any(map(chat.is_spoken, documents))
-        return chat.kind(talks), chat.read(talks, source, in_lines=in_lines)
+        is_bare = any(map(chat.is_spoken, records if len(documents) == 1 else documents))
+        return chat.kind(talks), chat.read(talks, source, is_bare=is_bare)
     rows = [row for record in tried for value in record.values() for row in mappings(value)[:1]]
     spelt = dict.fromkeys(key for record in tried for key in record)
     inner = [key for row in rows for key in row] if len(records) == 1 else []

@@ -133,8 +133,8 @@ def _is_session(request: Record) -> bool:
     return any(map(is_session_line, items(request.get("messages")))) or "projectHash" in request
 
 
-def read(records: list[Record], source: Source, *, in_lines: bool) -> Iterator[Found]:
-    """`in_lines` if the file has a line for each message."""
+def read(records: list[Record], source: Source, *, is_bare: bool) -> Iterator[Found]:
+    """`is_bare` if the file is nothing but messages, and so may stop after any of them."""
     keys = list(dict.fromkeys(key for record in records for key in record))
     check_named(source, keys)
     named = [key for key in keys if column_key(key) in _OUTCOME_KEYS]
@@ -162,7 +162,7 @@ def read(records: list[Record], source: Source, *, in_lines: bool) -> Iterator[F
         if _is_critical(record):
             task.severity = "critical"
         graded = _grade(evidence, record, outcome if talk.is_judged else None, source)
-        grows = in_lines or talk.is_session or talk.is_joined
+        grows = is_bare or talk.is_session or talk.is_joined
         if grows and not graded:  # an outcome or a crash says that the trial ended
             mark_unread(evidence, why_log_is_cut(items(request.get("messages")), talk.entries))
         columns = {key: str(value) for key, value in rest.items()}
