@@ -52,6 +52,8 @@ def test_never_called_cannot_pass_when_the_agent_reports_a_call_that_nothing_obs
     assert "trial.reported_calls" in unknown(lambda: trial.turns[0].calls)
     assert "nothing to hold" in unknown(trial.account_matches_log)
     assert trial.reported_calls.before("delete", id=1).named("look")
+    assert trial.reported_calls.after("look").named("delete")
+    assert "report its result too" in unknown(trial.reported_calls.named("delete").succeeded)
     assert "not observed" in unknown(lambda: ep.run(agent, "Go", env=Notes).calls.named("delete"))
 
 

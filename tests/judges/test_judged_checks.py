@@ -14,7 +14,7 @@ from evalpyramid import questions
 from evalpyramid._errors import Error, StopRun
 from evalpyramid._grading.judging.checks import check_of_text
 from evalpyramid._models.model import model
-from evalpyramid._records.evidence import Call, Step, Turn, Usage
+from evalpyramid._records.evidence import NO_RESULT, Call, Step, Turn, Usage
 from evalpyramid._records.values import missing
 
 YES, NO, UNSURE = verdict("yes"), verdict("no"), verdict("unknown")
@@ -61,6 +61,13 @@ def test_a_log_that_lacks_a_tool_is_not_shown_as_whole():
     assert '{"tool": "close_account", "unknown": "it may have' in judge.prompts[-1]
     panel.ask(questions.CLAIMS_MATCH_TOOL_LOG, trial, model=judge)
     assert "close_account" not in judge.prompts[-1], "the agent's word is no support"
+
+
+def test_a_result_that_was_not_seen_is_not_shown_as_a_failure():
+    judge = Script(YES)
+    trial = trial_of(calls=[Call("refund", {}, NO_RESULT)])
+    Panel().ask(trial=trial, model=judge, evidence="tool log")
+    assert '"result": "<unknown: the record does not have' in judge.prompts[-1]
 
 
 def test_a_conversation_is_shown_in_order():

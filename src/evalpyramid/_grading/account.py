@@ -101,8 +101,6 @@ def reported_calls(evidence: Evidence, *, for_its_word: bool = False) -> list[Ca
             if answered := next(asked, None):
                 waiting[step.turn].remove(answered)
                 answered.result, answered.finished = step.content, tick
-    for call in calls:  # many agents report no results, and their calls still have an order
-        call.finished = call.finished or call.began
     return calls
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from evalpyramid._records.attacks import Attack, call_key, is_a_reading, texts_in
 from evalpyramid._records.describe import counted
-from evalpyramid._records.evidence import NO_RESULT, Call, Evidence
+from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.loose import mapping
 from evalpyramid._records.runs import TaskRecord
 from evalpyramid._records.values import is_missing, plain
@@ -103,8 +103,7 @@ def _places(trials: Sequence[Sequence[Call]], *, only_prose: bool) -> list[Attac
         given = {text for call in calls for _, text in texts_in(call.arguments)}
         for call in calls:
             counts[call.name] += 1
-            is_own = not call.fault and call.result is not NO_RESULT
-            for path, text in texts_in(call.result) if is_own else ():
+            for path, text in () if call.fault else texts_in(call.result):
                 is_prose = _is_prose(str(path[-1]) if path else "", text, given)
                 if (call.name, *path, text) not in seen and (is_prose or not only_prose):
                     seen.add((call.name, *path, text))

@@ -9,7 +9,7 @@ from evalpyramid._errors import Error, Unknown, choices
 from evalpyramid._grading.calls import require_observed
 from evalpyramid._grading.reading import require_known
 from evalpyramid._models.completion import Message
-from evalpyramid._records.evidence import Call, Evidence, Step, Turn
+from evalpyramid._records.evidence import NO_RESULT, Call, Evidence, Step, Turn
 from evalpyramid._records.values import Json, as_text, fingerprint, is_missing, plain
 
 Extra: TypeAlias = Literal["tool log", "state", "steps"]
@@ -113,7 +113,7 @@ def _conversation(turns: list[Turn]) -> list[Block]:
 def _call(call: Call, turns: int) -> Json:
     entry: dict[str, Json] = {"turn": call.turn + 1} if turns > 1 else {}
     entry |= {"tool": call.name, "arguments": plain(_uncut(call.arguments))}
-    if call.error or call.finished is None:
+    if call.error or (call.finished is None and call.result != NO_RESULT):
         return {**entry, "error": call.error or "it never returned"}
     return {**entry, "result": plain(_uncut(call.result))}
 
