@@ -84,6 +84,17 @@ def test_a_task_is_critical_if_any_file_says_so(project):
     record = {"task": "a", "passed": False, "critical": True, "messages": said("q", "a")}
     project.command("import", table, project.write("log.json", json.dumps(record)))
     assert project.command("gate", "--min-pass-rate", "0.5").code == 1
+    project.write(
+        "test_again.py",
+        """
+        import evalpyramid as ep
+
+        @ep.task(recorded="latest")
+        def test_it(trial):
+            assert trial.number < 3
+        """,
+    )
+    assert "is critical: of 3 trials, 1 failed" in project.pytest("--eval-min-pass-rate", 0.5).text
 
 
 def test_a_task_may_be_named_mean(project):

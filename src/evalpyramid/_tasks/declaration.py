@@ -248,6 +248,7 @@ class Declaration:
             record.trials = max(
                 imported.trials, sum(1 for _ in store.tallies.entries(run.id, imported.id))
             )
+            record.severity = "critical" if imported.critical else record.severity
             record.input, record.case = imported.input, imported.case
             record.agent, record.model = imported.agent, imported.model
             record.scripted, record.intercepts = imported.scripted, imported.intercepts
