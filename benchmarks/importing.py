@@ -53,6 +53,8 @@ def write_session(path, megabytes):
                 about = {"type": message["role"], "sessionId": "s", "uuid": f"{step}-{number}"}
                 file.write(json.dumps(about | {"message": message}) + "\n")
             step += 1
+        said = {"role": "assistant", "content": "Done.", "stop_reason": "end_turn"}
+        file.write(json.dumps({"type": "assistant", "sessionId": "s", "message": said}) + "\n")
 
 
 def write_bombs(folder):

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -5,6 +6,12 @@ from pathlib import Path
 import pytest
 from support.model_server import model_server  # noqa: F401
 from support.project import Project
+
+
+def pytest_collection_finish():
+    # With five frameworks loaded, full collections took a sixth of the workers' time.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)
@@ -31,8 +38,10 @@ def kept_modules():
 def project(kept_modules, pytester, monkeypatch):
     """An empty user project, with pytest and the command ready to run in it."""
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    before = set(sys.modules)
     yield Project(pytester)
-    for name, module in list(sys.modules.items()):
+    for name in sys.modules.keys() - before:
+        module = sys.modules[name]
         if not str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(pytester.path)):
             kept_modules[name] = module
 

@@ -86,7 +86,8 @@ class ToolCall:
     def _state_at(self, tick: int | None) -> Any:
         self._checklist.note("state")
         evidence, checklist = self._evidence, self._checklist
-        state = evidence.state if tick is None else state_at(evidence, tick, checklist)
+        never_returned = tick is None and evidence.tool_log == "observed"
+        state = evidence.state if never_returned else state_at(evidence, tick or 0, checklist)
         return read_state(state, evidence, checklist)
 
     def __repr__(self) -> str:

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from math import sqrt
 from operator import mul
 from statistics import NormalDist
@@ -61,14 +62,21 @@ class Confusion:
         kappa, labels = self.kappa, self.labels
         if kappa is None:
             return None
-        size, source = len(labels), random.Random(0)
-        seen = [[self.cells[true, given] + 2 / size**2 for given in labels] for true in labels]
-        kappas = sorted(
-            _kappa([[source.gammavariate(count, 1) for count in row] for row in seen])
-            for _ in range(max(_FEWEST_DRAWS, min(_MOST_DRAWS, _MOST_CELLS // size**2)))
-        )
-        beyond = int(len(kappas) * (1 - confidence) / 2)
-        return min(kappas[beyond], kappa), max(kappas[-1 - beyond], kappa)
+        table = tuple(tuple(self.cells[true, given] for given in labels) for true in labels)
+        low, high = _drawn_interval(table, confidence)
+        return min(low, kappa), max(high, kappa)
+
+
+@lru_cache(maxsize=64)  # one table is a grader's, the headline's and the stored calibration's
+def _drawn_interval(table: tuple[tuple[int, ...], ...], confidence: float) -> Interval:
+    size, source = len(table), random.Random(0)
+    seen = [[count + 2 / size**2 for count in row] for row in table]
+    kappas = sorted(
+        _kappa([[source.gammavariate(count, 1) for count in row] for row in seen])
+        for _ in range(max(_FEWEST_DRAWS, min(_MOST_DRAWS, _MOST_CELLS // size**2)))
+    )
+    beyond = int(len(kappas) * (1 - confidence) / 2)
+    return kappas[beyond], kappas[-1 - beyond]
 
 
 def _kappa(table: list[list[float]]) -> float:
