@@ -22,6 +22,8 @@ _LOADED = (
     *("pytest", "pdb", "tomllib", "unittest", "rich.console", "rich.table", "_pytest.junitxml"),
     *("evalpyramid._plugin.session", "evalpyramid._plugin.api", "evalpyramid._why.explain"),
     *("evalpyramid._running.asked_calls", "evalpyramid._models.recording.exchange"),
+    *("evalpyramid._reports.markdown", "evalpyramid._reports.terminal", "email.parser"),
+    "evalpyramid._plugin.exits",
 )
 # Each takes longer to import than most runs take. It is loaded for a project that names it.
 _SDKS = re.compile(r"(?m)^(?:import|from) (openai|anthropic)\b|\b(openai|anthropic):\w")
@@ -100,6 +102,8 @@ def _read_packages_once():
 if __name__ == "__main__":
     for module in (*_LOADED, *sys.argv[1:]):
         importlib.import_module(module)
+    for plugin in sys.modules["_pytest.config"].default_plugins:
+        importlib.import_module(f"_pytest.{plugin}")
     for sdk in sys.argv[1:]:
         importlib.import_module(f"{sdk}.resources")
     _read_packages_once()
