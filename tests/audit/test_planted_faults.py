@@ -211,6 +211,11 @@ def test_judges_are_asked_only_on_request_and_within_the_budget(project, model_s
     assert "--judges" in unaudited(report)["test_judged"]
     assert report["coverage"]["judge_alone"] == ["test_suite.py::test_judged"]
 
+    model_server.script("I would rather not say.")
+    report = audit(project, "--judges", "--min-caught", "0")
+    assert "gave no verdict" in unaudited(report)["test_mixed"]
+    model_server.requests.clear()
+
     model_server.script(verdict("no"))
     report = audit(project, "--judges", "--budget", "0.01", "--min-caught", "0")
     assert len(model_server.requests) == 1

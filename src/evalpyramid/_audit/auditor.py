@@ -38,7 +38,7 @@ _INFERRED = (
 _DECLARE = " If the environment touches nothing real, give it `replayable = True`."
 _UNFAITHFUL = "repeating them gives other results, as it does with random ids or a clock"
 _NOT_ASKED = "In {tests}, a judge (see --judges) or a person was not asked, and might catch more."
-_NO_VERDICT = "In {tests}, a fault is not counted, because a judge gave no verdict on it."
+_NO_VERDICT = "A judge gave no verdict on a fault, which is not counted. Audit it again."
 _NOT_UNDONE = (
     "In {tests}, a change was not undone, since verify would have to run again, and the folder is "
     "gone or has changed, or the content was not kept."
@@ -191,7 +191,7 @@ class Auditor:
             self._catchers.update(check_title(check, task.record.id) for check in failed)
             return True
         if any(check.mandatory and check.verdict == "unknown" for check in grade.checks):
-            self._note(_NO_VERDICT, task)
+            self.pass_over(task.record.id, _NO_VERDICT)  # or only the caught ones would count
             return None
         if left_out(grade):
             self._note(_NOT_ASKED, task)
