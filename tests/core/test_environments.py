@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 import pytest
-from pydantic import Field
+from pydantic import BaseModel, Field, RootModel
 from support.suites import write_suite
 
 import evalpyramid as ep
@@ -224,6 +224,29 @@ class Rich:
 
 def test_state_comes_back_as_the_types_that_it_was_made_of():
     assert ep.run(lambda: "", "", env=Rich).state == Rich()
+
+
+def test_a_result_is_stored_whatever_its_fields_are_called_and_however_it_iterates():
+    class Listing(BaseModel, extra="allow"):
+        keys: list[str]
+
+    class Names(RootModel[list[str]]):
+        def __iter__(self):
+            return iter(self.root)
+
+    @dataclass
+    class Draft:
+        text: str
+        sent: bool = field(init=False)
+
+    class Bucket:
+        @ep.tool
+        def read(self):
+            return Listing(keys=["a"], page=2), Names(["ab"]), Draft("Hi")
+
+    trial = ep.run(lambda tools: bool(tools.read()), "Go", env=Bucket)
+    listing, names, draft = trial.calls[0].result
+    assert (listing.keys, listing.page, [*names], draft.text) == (["a"], 2, ["ab"], "Hi")
 
 
 def test_a_plain_tool_has_pydantics_schema_and_conversions():

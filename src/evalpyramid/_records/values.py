@@ -119,10 +119,14 @@ def _encode_instance(value: Any) -> Json:
     if isinstance(value, enum.Enum):
         return _instance("enum", value, _encode(value.value))
     if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        names = (field.name for field in dataclasses.fields(value))
+        fields = {name: getattr(value, name) for name in names if hasattr(value, name)}
         return _instance("object", value, _encode(fields))
     if hasattr(type(value), "model_construct"):
-        return _instance("object", value, _encode(dict(value)))
+        # `dict(value)` is misled by a field named `keys`, or by the model's own `__iter__`.
+        fields = {name: item for name, item in vars(value).items() if name[:1] != "_"}
+        extra = getattr(value, "__pydantic_extra__", None) or {}
+        return _instance("object", value, _encode(fields | extra))
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return _instance("object", value, _encode(value._asdict()))
     if isinstance(value, SimpleNamespace):
