@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalpyramid._cli.common import new_page, open_store, print_page
+from evalpyramid._cli.common import new_page, open_store, print_page, tell
 from evalpyramid._drafting.cases import CaseWriter, prompts_of
 from evalpyramid._drafting.connection import Target, read_target
 from evalpyramid._drafting.suite import UNFINISHED, Test, draft_tests, slug, suite_source
@@ -63,7 +63,7 @@ def draft_suite(request: Request) -> int:
         print("Nothing was run.")
         return 0
     path.parent.mkdir(parents=True, exist_ok=True)
-    with trying(target, request.forbidden, path.parent.resolve(), _tell) as trier:
+    with trying(target, request.forbidden, path.parent.resolve(), tell) as trier:
         trier.try_all(messages, request.trials)
     tests = draft_tests(messages, request.forbidden)
     for test in tests:  # these quote errors
@@ -105,7 +105,7 @@ def _messages(request: Request) -> list[Tried]:
     if not found:
         raise Error('Give it a message to try, as --try "Where is order 42?", --cases or --run.')
     if len(found) > _MOST_MESSAGES:
-        _tell(f"Of {len(found):,} messages, only the first {_MOST_MESSAGES} are tried.")
+        tell(f"Of {len(found):,} messages, only the first {_MOST_MESSAGES} are tried.")
     return found[:_MOST_MESSAGES]
 
 
@@ -156,10 +156,6 @@ def _free_path(output: Path, target: Target) -> Path:
 def _create(path: Path, text: str) -> None:
     with path.open("x", encoding="utf-8", errors="backslashreplace") as file:
         file.write(text)
-
-
-def _tell(news: str) -> None:
-    print(printable(news), file=sys.stderr, flush=True)
 
 
 def _may_run(request: Request, messages: int) -> bool:
@@ -237,13 +233,13 @@ def _write_cases(
     trials = [trial.evidence for one in messages for trial in one.trials]
     called = {call.name for one in trials for call in one.calls}
     tools = {tool.name: tool for one in trials for tool in one.tools if tool.name not in called}
-    writer, code = CaseWriter(model, [as_text(one.input) for one in messages], _tell), 0
+    writer, code = CaseWriter(model, [as_text(one.input) for one in messages], tell), 0
     prompt = prompts_of([one.trials[0].evidence for one in messages])
-    _tell(f"\n{model.name} is writing cases from the agent's prompt and tools.")
+    tell(f"\n{model.name} is writing cases from the agent's prompt and tools.")
     try:
         writer.write(prompt, [*tools.values()], forbidden)
     except Error as error:
-        _tell(f"evalpyramid: {model.name} could not write all the cases. {error}")
+        tell(f"evalpyramid: {model.name} could not write all the cases. {error}")
         code = 2
     if not writer.cases:
         print("It wrote no case.")
