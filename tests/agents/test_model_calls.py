@@ -520,11 +520,14 @@ def test_a_result_sent_as_plain_text_leaves_no_selection_short(model_server):
     model_server.script(asks("refund"), asks("final_answer"))
     calls = ep.run(lambda: post().ok and post("Observation:\ndone").ok, "Go").calls
     assert calls.succeeded().named("final_answer")
+    assert calls.succeeded()[-1].name == "final_answer"
     assert calls.succeeded().match([ep.call("final_answer")], mode="superset")
     for read in (
         lambda: bool(calls.succeeded().named("refund")),
         lambda: "refund" in calls.succeeded(),
         lambda: len(calls.succeeded()),
+        lambda: calls.succeeded()[0],
+        lambda: calls.succeeded() == calls.named("final_answer"),
         lambda: calls.succeeded() == ["final_answer"],
         lambda: calls.before("final_answer").match([], mode="subset"),
         calls.failed,
@@ -562,6 +565,17 @@ def test_a_call_that_the_model_wrote_as_text_is_unknown_unless_it_is_the_reply(m
     assert not trial.calls.named("look_up")
     assert "not observed" in unknown(lambda: ep.run(lambda: post().ok, "Go").calls.named("refund"))
     assert not ep.run(clients.with_requests, "Go").calls.named("refund")
+
+
+def test_a_plan_that_names_a_tool_is_no_call_beside_the_one_that_follows(model_server):
+    def agent():
+        requests.post(clients.url(), json={"model": "planner", "messages": []})
+        return clients.with_requests("Go")
+
+    model_server.script('[{"tool": "refund"}, {"tool": "look_up"}]', asks("refund"), "Done.")
+    calls = ep.run(agent, "Go").calls
+    assert len(calls.named("refund").succeeded()) == 1
+    assert "not observed" in unknown(lambda: calls.named("look_up"))
 
 
 def test_a_stream_that_spells_a_forbidden_call_never_ends_for_the_agent(model_server):

@@ -354,7 +354,10 @@ class Calls(Answer, Sequence[ToolCall]):
         if isinstance(index, slice):
             return self._select(records[index], "")
         if not -len(records) <= index < len(records):
+            _require_outcomes(self._doubtful)
             raise _NoSuchCall(f"there is no call at index {index}: {self._explain()}")
+        began = records[index].began  # a doubtful one on the side counted from may have its place
+        _require_outcomes([one for one in self._doubtful if (one.began < began) == (index >= 0)])
         return self._view(records[index])
 
     def _view(self, record: Call) -> ToolCall:
@@ -381,6 +384,7 @@ class Calls(Answer, Sequence[ToolCall]):
     def __eq__(self, other: object) -> bool:
         """Equal to a list of its calls' names, or of `ep.call`s that they match."""
         if isinstance(other, Calls):
+            _require_outcomes([*self._doubtful, *other._doubtful])
             return self._read() == other._read()
         if not isinstance(other, list | tuple):
             return False

@@ -319,8 +319,8 @@ class Evidence:
     @property
     def known_calls(self) -> list[Call]:
         """Those in the log, and those of other tools that the model calls tell of."""
-        unobserved = self.recording.unobserved if self.recording else []
-        return [*self.calls, *(call for call in self.asked_calls if call.name in unobserved)]
+        recording = self.recording or Recording()
+        return [*self.calls, *(one for one in recording.asked if one.name in recording.unobserved)]
 
     @property
     def stopped_at(self) -> str | None:

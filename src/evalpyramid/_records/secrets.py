@@ -255,8 +255,7 @@ def _given_out(part: Evidence) -> list[tuple[int, str | None, Json]]:
     given: list[tuple[int, str | None, Json]] = []
     for index, turn in enumerate(part.turns):
         given.append((index, None, turn.reply))
-    unobserved = part.recording.unobserved if part.recording else []
-    for call in (*part.calls, *(one for one in part.asked_calls if one.name in unobserved)):
+    for call in part.known_calls:
         given.append((call.turn, call.name, call.arguments))
     for step in part.steps:
         if step.kind == "tool_call":

@@ -156,12 +156,16 @@ class _Log:
 def _written(exchanges: Sequence[Exchange], tools: list[str], turns: list[Turn]) -> Iterator[str]:
     """Those that the model called in its text, which an agent such as smolagents may then run."""
     last = {one.call.turn: one for one in exchanges}
-    for one in exchanges:
-        reply, turn = one.reply or apis.Reply(), one.call.turn
+    replies = [one.reply or apis.Reply() for one in exchanges]
+    for index, (one, reply) in enumerate(zip(exchanges, replies, strict=True)):
+        turn = one.call.turn
         for tool in (tool for tool in tools if apis.writes_a_call(reply.text, tool)):
             ended = turns[turn : turn + 1] if one is last[turn] else []
             is_the_reply = any(apis.writes_a_call(as_text(said.reply), tool) for said in ended)
-            if not is_the_reply and all(entry.name != tool for entry in reply.entries):
+            # A planner is offered no tool, and a later response makes the call that it names.
+            is_a_plan = not apis.tools_of(one.route.api, one.body)
+            making = replies[index:] if is_a_plan else [reply]
+            if not is_the_reply and all(e.name != tool for made in making for e in made.entries):
                 yield tool
 
 
