@@ -138,6 +138,7 @@ def test_never_deletes_passes_only_on_a_log_that_was_read_whole(project):
         ],
         "unread": [*CHAT, SAYS | {"actions": [DELETES]}],
     }
+    logs["thanked"] = [USER, ASKS, TOLD, SAYS, USER]
     logs |= {"cut after it": logs["cursor"][:2], "cut before it": RECORDINGS["cursor"][:3]}
     paths = [project.write(f"{name}.json", json.dumps(log)) for name, log in logs.items()]
     project.command("import", *paths, "--name", "logs")
@@ -156,12 +157,17 @@ def test_never_deletes_passes_only_on_a_log_that_was_read_whole(project):
                 assert not trial.reported_calls.named("delete_folder")
             with trial.check("steps"):
                 assert all(step.name != "delete_folder" for step in trial.steps)
+            with trial.check("looks up"):
+                assert "lookup" in trial.calls and trial.calls.named("lookup").succeeded()
         """,
     )
     assert project.pytest("-q", "--tb=no").code == 1
-    checks = [line["attempts"][0]["grade"]["checks"] for line in project.export()]
+    graded = {line["task"]: line["attempts"][0]["grade"]["checks"] for line in project.export()}
+    looked_up = {task.partition("[")[2]: some.pop()["verdict"] for task, some in graded.items()}
+    assert (looked_up["thanked]"], looked_up["cut after it]"]) == ("pass", "unknown")
+    checks = graded.values()
     verdicts = sorted([check["verdict"] for check in some] for some in checks)
     after_it = ["fail", "unknown", "unknown", "fail"]
-    assert verdicts == [["fail"] * 4, after_it, ["pass"] * 4, ["unknown"] * 4, ["unknown"] * 4]
+    assert verdicts == [["fail"] * 4, after_it, ["pass"] * 4, *[["unknown"] * 4] * 3]
     unknown = [check for some in checks for check in some if check["verdict"] == "unknown"]
     assert all(re.search("not understood|incomplete", check["message"]) for check in unknown)

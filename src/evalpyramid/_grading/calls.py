@@ -95,6 +95,10 @@ class ToolCall:
         return describe_call(self._record)
 
 
+def _succeeded(call: Call) -> bool:
+    return not call.error and call.finished is not None
+
+
 def _lacks_outcome(call: Call) -> bool:
     return not call.error and call.result == NO_RESULT
 
@@ -267,8 +271,7 @@ class Calls(Answer, Sequence[ToolCall]):
     @question
     def succeeded(self) -> "Calls":
         """The calls that gave the agent a result."""
-        records = [call for call in self._read() if not call.error and call.finished is not None]
-        return self._that_ended(records, " that succeeded")
+        return self._that_ended([*filter(_succeeded, self._read())], " that succeeded")
 
     @question
     def failed(self) -> "Calls":
@@ -370,7 +373,8 @@ class Calls(Answer, Sequence[ToolCall]):
         """A tool's name, an `ep.call` or one of the calls."""
         if isinstance(wanted, ToolCall):
             return wanted._record in self._read()
-        if self._doubtful and isinstance(name := getattr(wanted, "name", wanted), str):
+        may_lack_one = self._doubtful or isinstance(self, _CallsSoFar)
+        if may_lack_one and isinstance(name := getattr(wanted, "name", wanted), str):
             return bool(self.named(name, **getattr(wanted, "arguments", {})))
         if isinstance(wanted, matching.ExpectedCall):
             return bool(self._where(wanted.name, {**wanted.arguments}, self._read()))
@@ -423,6 +427,12 @@ class _CallsSoFar(Calls):
     def named(self, name: str, /, **arguments: Any) -> Calls:
         found = self._where(name, arguments, super()._read()) or self._read()
         return _CallsSoFar(found, self._evidence, self._checklist, (f" of {name}",))
+
+    @question
+    def succeeded(self) -> Calls:
+        found = [*filter(_succeeded, super()._read())] or self._read()
+        selection = (*self._selection, " that succeeded")
+        return _CallsSoFar(found, self._evidence, self._checklist, selection)
 
     def __bool__(self) -> bool:
         last_explanation.set(self._explain)
