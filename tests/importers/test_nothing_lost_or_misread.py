@@ -65,11 +65,12 @@ def test_a_crash_is_not_passed_by_its_score_or_taken_for_totals(project):
 
 
 def test_text_under_error_outranks_a_pass_and_explains_a_failure(project):
-    rows = [(1, "Timed out"), (1, {"code": 504}), (0, "Too low"), (1, "None"), (1, 1e-05)]
+    rows = [(1, "Timed out"), (1, {"code": 504}), (0, "Too low"), (1, "<NA>"), (1, "None")]
+    rows += [(1, 1e-05)]
     records = [{"task": f"t{n}", "passed": p, "Error": e} for n, (p, e) in enumerate(rows)]
     for more in ({}, {"messages": said("q", "a")}):
         read = log(project, *(record | more for record in records))
-        assert [outcome for _, outcome in read] == ["errored"] * 2 + ["failed"] + ["passed"] * 2
+        assert [outcome for _, outcome in read] == ["errored"] * 2 + ["failed"] + ["passed"] * 3
 
 
 def test_a_logs_score_is_held_to_a_mark_on_its_own_scale(project):

@@ -10,7 +10,7 @@ _NO = {"fail", "failed", "false", "no", "n", "f", "failure", "incorrect", "wrong
 # Ticks and crosses, and what spreadsheets in other languages write for TRUE and FALSE.
 _YES |= {"✓", "✔", "✅", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "истина"}
 _NO |= {"✗", "✘", "❌", "falsch", "faux", "falso", "onwaar", "ложь"}
-_ABSENT = {"", "-", "n/a", "na", "#n/a", "nan", "null", "none"}
+_ABSENT = {"", "-", "n/a", "na", "#n/a", "<na>", "nan", "null", "none"}
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d{1,2})?", re.ASCII)
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
