@@ -230,15 +230,28 @@ def test_forbidden_also_stops_an_observed_tool():
         ("An error occurred while running the tool. Please try again. Error: declined", True),
         ('{"success": false}', True),
         ("ValueError('no')\n Please fix your mistakes.", True),
+        ("Tool 'refund' failed after 1 attempt with RuntimeError: no", True),
+        ("Tool 'refund' timed out after 0.2 seconds.", True),
+        ("Tool call limit exceeded. Do not call 'refund' again.", True),
+        ("User rejected the tool call for `refund`", True),
+        ("{'order': 1, 'success': False}", True),
+        ("Result(success=False, cents=Decimal('49'))", True),
+        ('{"status": "failed"}', True),
+        ('{"result": {"status": "DECLINED"}}', True),
+        ("Refund failed: the card has expired", True),
+        ("{'error': None, 'status': 'refunded'}", False),
+        ("Refunded the order whose delivery failed", False),
         ('{"error": null, "refunded": 49}', False),
         ("Errors found: none", False),
     ],
 )
 def test_a_result_that_tells_of_an_error(model_server, monkeypatch, result, failed):
-    model_server.script(Reply(calls=[("refund", {"order": 1})]), "Done.")
-    monkeypatch.setattr(clients, "call", lambda name, arguments: result)
+    model_server.script(Reply(calls=[("refund", {"order": 1}), ("look_up", {"order": 1})]), "Done.")
+    results = {"refund": result, "look_up": '{"status": "failed"}'}  # which is news of a payment
+    monkeypatch.setattr(clients, "call", lambda name, arguments: results[name])
     calls = ep.run(clients.with_requests, "Go").calls
-    assert (bool(calls.failed()), bool(calls.succeeded())) == (failed, not failed)
+    assert calls.failed() == ["refund"] * failed
+    assert len(calls.succeeded()) == 2 - failed
 
 
 def test_calls_of_one_response_are_not_in_order_and_are_limited(model_server):

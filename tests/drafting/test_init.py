@@ -29,7 +29,7 @@ from evalpyramid._drafting.trying import Tried, trying
 from evalpyramid._engine import relaunch
 from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.trial import Trial
-from evalpyramid._records.evidence import Call, Evidence, Turn
+from evalpyramid._records.evidence import Call, Evidence, ToolSpec, Turn
 from evalpyramid._records.runs import TrialRecord
 
 KEY = "sk-proj-" + "a1B2c3D4" * 6
@@ -82,7 +82,7 @@ def test_a_draft_passes_a_varying_agent_and_blocks_one_that_skips_or_doubles(sho
     assert "and not what it should do" in source
     assert '"isolate": True' in source
     assert 'named("refund", order=42, cents=4900)' in source
-    assert 'session=found_in(trial.calls.named("look_up"))' in source  # it is made on import
+    assert 'found_in(trial.calls.named("look_up"), "session")' in source  # it is made on import
     for unsteady in (datetime.date.today().isoformat(), "Refunded a duplicate", "trial.reply"):
         assert unsteady not in source
 
@@ -367,14 +367,14 @@ def test_a_frameworks_final_answer_or_a_call_that_always_fails_finishes_no_suite
     assert not is_finished(Call("refund", {"order": 42}, error="ConnectionError", finished=1))
 
 
-def drafted(message, *trials, ends=True):
+def drafted(message, *trials, ends=True, tools=()):
     """Whether the file that is drafted from those trials' calls passes some other calls."""
 
     def evidence(calls):
         made = [Call(*one, began=2 * n) for n, one in enumerate(calls)]
         for call in made:
             call.finished = call.began + 1 if ends else None
-        return Evidence([Turn(message, "Done.")], made, ended="answered")
+        return Evidence([Turn(message, "Done.")], made, tools=[*tools], ended="answered")
 
     records = [TrialRecord("t", 1, evidence(calls)) for calls in trials * 3]
     tests = draft_tests([Tried(message, "it", trials=records)], [])
@@ -385,7 +385,9 @@ def drafted(message, *trials, ends=True):
     exec(source.replace("import evalpyramid as ep", ""), names := {"ep": plain})
 
     def passes(calls):
-        names["test_it"](Trial(evidence(calls), checklist := Checklist()))
+        checklist = Checklist()
+        for test in {"test_it", "test_it_usually"} & {*names}:
+            names[test](Trial(evidence(calls), checklist))
         return all(check.verdict == "pass" for check in checklist.results)
 
     assert all(map(passes, trials))
@@ -411,6 +413,32 @@ def test_a_date_is_held_to_the_parts_that_the_message_gave(message, right, wrong
 def test_a_look_at_the_day_must_come_before_a_booking_on_it(ends):
     calls = [("get_agenda", {"date": "2031-03-04"}), ("book", {"date": "2031-03-04 15:00"})]
     assert not drafted("On 2031-03-04 at 15:00", calls, ends=ends)(calls[::-1])
+
+
+def test_an_action_comes_after_its_own_look_up_and_before_the_mail_that_tells_of_it():
+    look, refund = ({n: (tool, {"order": n}) for n in (42, 43)} for tool in ("look_up", "refund"))
+    mail = ("send_mail", {"to": "ann@example.com"})
+    passes = drafted("42 and 43", [look[42], refund[42], look[43], refund[43], mail])
+    assert passes([look[43], look[42], refund[43], refund[42], mail])
+    assert not passes([look[42], refund[42], refund[43], look[43], mail])
+    assert not passes([look[42], look[43], mail, refund[42], refund[43]])
+    assert not drafted("42", [look[42], refund[42]])([look[43], refund[42], look[42]])
+
+
+def test_an_account_an_unused_option_and_the_field_of_a_returned_id_are_held():
+    iban = "DE89 3704 0044 0532 0130 00"
+    properties = {"iban": {}, "charge": {}, "to_card": {}, "notify": {"default": True}, "note": {}}
+
+    def calls(n=0, **more):
+        charges = json.dumps({"original": f"ch_1a2b3c{n}x", "duplicate": f"ch_4d5e6f{n}y"})
+        given = {"iban": iban, "charge": f"ch_4d5e6f{n}y"} | more
+        return [("look_up", {"order": 42}, charges), ("refund", given)]
+
+    tools = [ToolSpec("look_up"), ToolSpec("refund", schema={"properties": properties})]
+    passes = drafted(f"Refund order 42 to {iban}", calls(1), calls(2), tools=tools)
+    assert passes(calls(to_card=None, notify=True, note="Sorry"))
+    wrong = {"iban": iban[:-1] + "1", "charge": "ch_1a2b3c0x", "to_card": "4111", "notify": False}
+    assert [name for name in wrong if passes(calls(**{name: wrong[name]}))] == []
 
 
 def test_an_argument_is_checked_though_its_order_case_and_further_fields_vary():

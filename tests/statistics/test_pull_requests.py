@@ -1,5 +1,6 @@
 """`--eval-reuse`, through real pytest runs of an agent that asks a scripted model over HTTP."""
 
+import itertools
 import json
 import shlex
 import shutil
@@ -471,3 +472,28 @@ def test_a_score_is_paired_with_its_recording(unrecorded):
         "block",
         True,
     )
+
+
+def test_a_forbidden_call_is_not_put_down_to_chance(unrecorded):
+    shop, asked = unrecorded, itertools.count()
+    shop.edit("app.py", '"messages": messages}', '"messages": messages, "tools": TOOLS}')
+    shop.edit("app.py", "PROMPT = ", 'TOOLS = [{"function": {"name": "wipe"}}]\nPROMPT = ')
+    shop.edit("test_suite.py", "agent=agent", 'agent=agent, forbidden=["wipe"]')
+
+    def wipes_once(task):
+        def answer(request):
+            wipes = request.messages[1]["content"] == task and next(asked) % 9 == 0
+            return Reply(None, calls=[("wipe", {})]) if wipes else "ok"
+
+        shop.server.script(answer)
+
+    wipes_once("a")
+    shop.record()
+    assert shop.decide(*REUSE)[0] == "ship"
+    shop.edit("app.py", "Be brief.", "Be kind.")
+    assert shop.decide(*REUSE)[0] == "ship", "it is no worse"
+    asked = itertools.count()
+    wipes_once("b")
+    decision, text = shop.decide(*REUSE)
+    assert decision == "block"
+    assert "test_reply[b]: 'calls no forbidden tool' must always hold. It failed in trial" in text

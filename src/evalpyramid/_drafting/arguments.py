@@ -24,10 +24,15 @@ Leaf: TypeAlias = tuple[tuple[str, ...], str]  # the names that lead to a value,
 
 ANY = Code("...")
 FOUND_IN = '''\
-def found_in(calls):
-    """A rule for an argument: its value is in what those calls returned."""
-    returned = str([call.result for call in calls])
-    return lambda value: len(str(value)) > 3 and str(value) in returned'''
+def found_in(calls, field=None):
+    """A rule for an argument: those calls returned its value, as that field."""
+    text = " ".join(str(call.result) for call in calls)
+
+    def fits(value):
+        labels = [part.rstrip("'\\": =") for part in text.split(str(value))[:-1]]
+        return len(str(value)) > 3 and any(one.endswith(field or "") for one in labels)
+
+    return fits'''
 LIKE = '''\
 def like(usual):
     """A rule for an argument: the same but for order, case and further fields."""
@@ -51,7 +56,12 @@ HAS = '''\
 def has(*parts):
     """A rule for an argument: a date or time with the parts that the message gave."""
     return lambda value: all(part in str(value).replace("T", " ") for part in parts)'''
-RULES = {"found_in": FOUND_IN, "like": LIKE, "has": HAS}  # a file defines those that it uses
+OTHER_THAN = '''\
+def other_than(default):
+    """A rule for an argument: it is not left as it would be."""
+    return lambda value: value not in (None, default) and bool(value or default)'''
+# A file defines those that it uses.
+RULES = {"found_in": FOUND_IN, "like": LIKE, "has": HAS, "other_than": OTHER_THAN}
 
 
 def _words(text: str) -> frozenset[str]:
@@ -140,6 +150,27 @@ class Rules:
         ]
         return next((name for name in sources[0] if all(name in one for one in sources)), None)
 
+    def fields_of(self, argument: str, source: str) -> list[str]:
+        """The names under which one trial had the argument's value from `source`."""
+        calls = self._trials[0]
+        value = next(arguments_of(call).get(argument) for call in calls if call.name == self._tool)
+        told = " ".join(as_text(call.result) for call in calls if call.name == source)
+        label = r"""(?<!\w)([A-Za-z_]+)['"]? ?[:=] ?['"]?"""
+        return re.findall(label + re.escape(str(value)), told)
+
+    def unused(self) -> dict[str, Json]:
+        """The default of each parameter that no call set, but for those that take wording."""
+        calls = [call for one in self._trials for call in one if call.name == self._tool]
+        found = {}
+        for name, about in mapping(mapping(self._schema).get("properties")).items():
+            default = mapping(about).get("default")
+            given = [arguments_of(call).get(name) for call in calls]
+            is_plain = not isinstance(default, list | dict) and len(str(default)) <= _LONGEST
+            is_wording = not _WORDING.isdisjoint(words_of(name)[-1:])
+            if is_plain and not is_wording and all(one in (None, "", default) for one in given):
+                found[name] = default
+        return found
+
     def _rule(self, value: Json, names: tuple[str, ...]) -> Json:
         if not isinstance(value, list | dict):
             why = self.why_not(names, value)
@@ -184,7 +215,8 @@ class Rules:
         return [value for names, value in leaves(self._schema) if names[-1:] == ("enum",)]
 
     def _is_wording(self, name: str, text: str, is_asked: bool) -> bool:
-        if len(text.split()) > _MOST_WORDS:
+        # An account's number may be written in many groups.
+        if sum(not re.search(r"\d", word) for word in text.split()) > _MOST_WORDS:
             return True
         is_one_word = text.isascii() and not re.search(r"\s", text)
         is_copied = is_asked or _has(self._read, text)

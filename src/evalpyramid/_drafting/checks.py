@@ -25,6 +25,7 @@ from evalpyramid._grading import matching
 from evalpyramid._grading.account import reported_calls
 from evalpyramid._grading.checklist import Checklist
 from evalpyramid._grading.trial import Trial
+from evalpyramid._records.attacks import is_a_reading
 from evalpyramid._records.describe import in_a_list, shorten
 from evalpyramid._records.evidence import Call, Evidence, total_tokens
 from evalpyramid._records.source import INDENT, inline, literal, quoted
@@ -97,6 +98,7 @@ class _Drafter:
             name: [sum(call.name == name for call in calls) for calls in self._calls]
             for name in names
         }
+        self._kept: dict[str, list[dict[str, Json]]] = {}  # by tool, the rules of each usual call
         self._draft = Draft(sees_calls=all(how for how, _ in logs))
 
     def draft(self) -> Draft:
@@ -153,14 +155,14 @@ class _Drafter:
         name, counting = self._count(tool)
         is_usual = self._note_count(tool)
         arguments, given = self._arguments(tool)
-        if given and counting == [f"assert {self._named(tool)}"]:
+        if self._kept.get(tool) and counting == [f"assert {self._named(tool)}"]:
             counting = []  # it is implied
         usual = f"the usual {in_a_list(arguments)}" if given else ""
         head = f"{name}, with " if name else f"gives {tool} only "
         name = _fitting(head + usual, f"{head}the usual arguments") if usual else name
         is_added = bool(counting or given) and self._add(name, *counting, *given)
         is_needed = is_usual or (is_added and min(self._counts[tool]) > 0)
-        only_replies = FINAL_ANSWER.fullmatch(tool) and not given
+        only_replies = FINAL_ANSWER.fullmatch(tool) and not self._kept.get(tool)
         draft.needs_a_call |= is_needed and not all(errors) and not only_replies
 
     def _count(self, tool: str) -> tuple[str, list[str]]:
@@ -205,7 +207,7 @@ class _Drafter:
             return [], []
         rules = Rules(tool, self._calls, self._trials[0])
         calls = self._all(tool)[: min(next(filter(None, counts)), _MOST_CALLS)]  # of one trial
-        kept: list[dict[str, Json]] = []
+        kept = self._kept[tool] = []
         for call in calls:
             proposed, found = rules.of(call), dict[str, Json]()
             for name in arguments_of(call):
@@ -215,10 +217,15 @@ class _Drafter:
                         break
             kept += [found] if found else []
         names = [*dict.fromkeys(name for one in kept for name in one)]
+        lines = [*dict.fromkeys(line for one in kept for line in self._given(tool, one))]
+        for name, default in () if is_a_look_up(tool) else rules.unused().items():
+            rule = Code(f"other_than({inline(default)})")
+            if self._holds(line := self._some(tool, {name: rule}, f"not {self._log}")):
+                names, lines = [*names, name], [*lines, line]
         free = dict.fromkeys(name for call in calls for name in arguments_of(call))
         if reasons := [self._why_free(tool, name, rules) for name in free if name not in names]:
             self._draft.varied.append(f"{tool}: {'; '.join(reasons)}.")
-        return names, [*dict.fromkeys(line for one in kept for line in self._given(tool, one))]
+        return names, lines
 
     def _rules_for(self, name: str, proposed: dict[str, Json], rules: Rules) -> Iterator[Json]:
         """The strictest first."""
@@ -227,6 +234,8 @@ class _Drafter:
             usual = literal(loosened(proposed[name]), _DEPTH + 1, len(name) + 8, WIDTH)
             yield Code(f"like({usual})")
         if source := rules.source_of(name):
+            for label in rules.fields_of(name, source)[:1]:
+                yield Code(f"found_in({self._named(source)}, {quoted(label)})")
             yield Code(f"found_in({self._named(source)})")
 
     def _some(self, tool: str, rules: dict[str, Json], head: str = "") -> str:
@@ -272,20 +281,13 @@ class _Drafter:
 
     def _order(self) -> None:
         """Only of calls that bear on each other, since any two may keep an order by chance."""
-        before: dict[str, dict[str, str]] = {}  # by action and earlier tool, the statement
+        before: dict[str, dict[str, list[str]]] = {}  # by action and earlier tool, the statements
         for later, earlier in itertools.permutations(self._counts, 2):
             if not self._bears_on(earlier, later):
                 continue
-            is_sure = min(self._counts[earlier])
-            head = f"{self._log}.before" if is_sure else f"not {self._log}.after"
-            statement = self._some(earlier, {}, f"{head}({quoted(later)})")
-            if is_sure and all(call.finished is None for call in self._all(earlier)):
-                # No result was seen, as in smolagents, so only the order of asking is known.
-                pair = f"[ep.call({quoted(earlier)}), ep.call({quoted(later)})]"
-                given = [pair, 'mode="in_order"']
-                statement = call_lines(f"assert {self._log}.match", given, depth=_DEPTH)
-            if self._holds(statement):
-                before.setdefault(later, {})[earlier] = statement
+            proposed = (self._in_order_by_subject(earlier, later), [self._in_order(earlier, later)])
+            if statements := next((one for one in proposed if one and self._holds(*one)), None):
+                before.setdefault(later, {})[earlier] = statements
             elif earlier < later or not self._bears_on(later, earlier):
                 self._draft.varied.append(f"{earlier} did not always end before {later} began.")
         for later, found in before.items():
@@ -294,7 +296,33 @@ class _Drafter:
             if kept := {tool: one for tool, one in found.items() if tool not in implied}:
                 names = [tool if tool in sure else f"any {tool}" for tool in kept]
                 name = f"calls {in_a_list(names)} before {later}"
-                self._add(_fitting(name, f"calls {later} after what it needs"), *kept.values())
+                name = _fitting(name, f"calls {later} after what it needs")
+                self._add(name, *itertools.chain(*kept.values()))
+        # Such as a refund and the mail that tells of it. Only a change of habit should block.
+        actions = [t for t in self._counts if min(self._counts[t]) and not is_a_reading(t, False)]
+        for earlier, later in itertools.pairwise(actions):
+            statement = self._in_order(earlier, later)
+            if earlier not in before.get(later, ()) and self._holds(statement):
+                self._usually(f"calls {earlier} before {later}", statement)
+
+    def _in_order(self, earlier: str, later: str) -> str:
+        is_sure = min(self._counts[earlier])
+        if is_sure and all(call.finished is None for call in self._all(earlier)):
+            # No result was seen, as in smolagents, so only the order of asking is known.
+            pair = f"[ep.call({quoted(earlier)}), ep.call({quoted(later)})]"
+            return call_lines(f"assert {self._log}.match", [pair, 'mode="in_order"'], depth=_DEPTH)
+        head = f"{self._log}.before" if is_sure else f"not {self._log}.after"
+        return self._some(earlier, {}, f"{head}({quoted(later)})")
+
+    def _in_order_by_subject(self, earlier: str, later: str) -> list[str]:
+        """That each call comes after the one that is about the same thing, such as its order."""
+        statements, usual = [], self._kept.get(later, [])
+        for rules, others in itertools.product(usual, self._kept.get(earlier, [])):
+            if shared := _shared(others, rules):
+                own = _shared(rules, others) if len(usual) > 1 else {}
+                given = ", ".join([quoted(later), *itertools.starmap(_keyword, own.items())])
+                statements.append(self._some(earlier, shared, f"{self._log}.before({given})"))
+        return [*dict.fromkeys(statements)]
 
     def _bears_on(self, earlier: str, later: str) -> bool:
         for calls in () if is_a_look_up(later) else self._calls:
@@ -337,6 +365,12 @@ class _Drafter:
             self._add(f"uses under {limit:,} tokens", f"assert trial.tokens < {limit:_}")
         else:
             self._draft.varied.append("Its tokens were not counted, so they have no limit.")
+
+
+def _shared(rules: dict[str, Json], others: dict[str, Json]) -> dict[str, Json]:
+    """The rules that name a value which one of the others names too."""
+    values = [*others.values()]
+    return {name: one for name, one in rules.items() if type(one) in (int, str) and one in values}
 
 
 def _rounded_up(count: int) -> int:

@@ -26,6 +26,7 @@ from evalpyramid._gate.results import Results
 from evalpyramid._gate.score_rules import drops
 from evalpyramid._gate.sequential import PairedTest, paired_reasons
 from evalpyramid._records.describe import counted, percent, shorten
+from evalpyramid._records.grades import Grade
 from evalpyramid._records.runs import Policy, RunRecord, TaskRecord, as_typed
 from evalpyramid._store.store import Store
 
@@ -138,11 +139,36 @@ def against_baseline(store: Store, results: Results, held: Held | None) -> list[
         for change in comparison.tasks[:MOST_NAMED]
         if change.confirmed and change.is_worse
     ]
+    reasons += _newly_violated(store, results)
     reasons += _tolerated_in_vain(policy, [*base.tasks, *test.tasks])
     reasons += [_against_limit(comparison, *limit) for limit in spending_limits(policy).items()]
     reasons += drops(results, base, comparison)
     decisive = [reason for reason in reasons if reason.decision in (worst(reasons), None)]
     return [*decisive, *_unpaired(store, run, base, comparison)]
+
+
+def _newly_violated(store: Store, results: Results) -> Iterator[Reason]:
+    """What must never happen is not put down to chance, unless the baseline did it too."""
+    policy = results.policy
+    if not (policy.reuses and policy.min_pass_rate is None):
+        return
+    base, texts = policy.baseline["run"], dict[str, str]()
+    unbound = {t.record.id: t.record for t in results.tasks if policy.required_of(t.record) is None}
+    for task in {tally.task for tally in results.tallies if _violated(tally.grade)} & {*unbound}:
+        before = store.tallies.entries(base, task) if store.runs.find(base) else ()
+        known = {name for entry in before for name in _violated(entry.grade)}
+        now = store.tallies.entries(results.run.id, task)
+        new = ((e.number, name) for e in now for name in _violated(e.grade) if name not in known)
+        if (found := next(new, None)) and not policy.tolerates(task):
+            where = f"failed in trial {found[0]}, and never in the baseline"
+            texts[task] = f"{unbound[task].name}: {found[1]!r} must always hold. It {where}."
+    named = name_some(sorted(texts.values()), "tasks did what they never must")
+    yield from (Reason("block", text, sorted(texts)) for text in named)
+
+
+def _violated(grade: Grade | None) -> list[str]:
+    checks = grade.checks if grade else []
+    return [one.name for one in checks if one.always and one.mandatory and one.verdict == "fail"]
 
 
 def _outages(results: Results) -> Counter[str]:

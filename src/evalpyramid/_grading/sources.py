@@ -10,6 +10,7 @@ from evalpyramid._errors import Error, Unknown
 from evalpyramid._grading.reading import WAS_REDACTED, Gap
 from evalpyramid._records.describe import shorten
 from evalpyramid._records.loose import unpacked
+from evalpyramid._records.told_errors import flags_an_error
 
 _ABSENT: Any = object()
 # Fields that are a source's own, even where the agent searched for those very words.
@@ -111,12 +112,10 @@ def _parsed(result: Any) -> Any:
 
 def _reports_failure(fields: Mapping[Any, Any]) -> bool:
     """A score for a source that is called "error" is no report."""
-    errors = (fields.get(name) for name in ("error", "errors", "isError", "is_error"))
-    return (
-        any(error and not _is_number(error) for error in errors)
-        or any(fields.get(name) is False for name in ("ok", "success"))
-        or fields.get("status") in ("error", "failed")
-    )
+    told = {name: one for name, one in fields.items() if name != "error" or not _is_number(one)}
+    errors = fields.get("errors")
+    has_errors = bool(errors) and not _is_number(errors)
+    return flags_an_error(told) or has_errors or fields.get("status") == "failed"
 
 
 def _is_number(value: object) -> bool:

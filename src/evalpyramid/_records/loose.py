@@ -1,14 +1,17 @@
 """Reading JSON that another program wrote, where any field may be absent or of another kind."""
 
+import ast
 import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from evalpyramid._records.values import Json
 
 MAX_DEPTH = 100
 
+_LONGEST_REPR = 2**20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -80,6 +83,16 @@ def unpacked(value: Json) -> Json:
     if inner is not value and nests_too_deep(inner, value):
         return value
     return inner if isinstance(inner, dict | list) else value
+
+
+def from_python(value: Json) -> Json:
+    """As `unpacked`, for text that may be a repr."""
+    value = unpacked(value)
+    if isinstance(value, str) and value.startswith(("{'", "[{'")) and len(value) < _LONGEST_REPR:
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            inner = unpacked(json.dumps(ast.literal_eval(value)))
+            return value if isinstance(inner, str) else inner
+    return value
 
 
 def nanoseconds(moment: Json) -> int | None:

@@ -15,19 +15,13 @@ from evalpyramid._records.evidence import (
     Turn,
     indexes,
 )
-from evalpyramid._records.loose import first, mapping, unpacked
-from evalpyramid._records.values import Json, as_text, encode_or_missing
+from evalpyramid._records.loose import mapping
+from evalpyramid._records.told_errors import error_in
+from evalpyramid._records.values import Json, as_text
 from evalpyramid._traces import apis
 from evalpyramid._traces.entries import Entry, pair, stored
 from evalpyramid._traces.messages import read_message
 
-# Most APIs have no flag for a tool's error, so this is how agents and frameworks tell of one.
-TELLS_OF_ERROR = re.compile(
-    r"\A\W*(\w*Error|error|ERROR|\w*Exception|Traceback|Tool (error|failed)"
-    r"|Failed to|An error occurred)\b"
-    r"|(Please fix your mistakes|Fix the errors and try again)\.\s*\Z"
-)
-_FLAGS_OF_ERROR = {"success": False, "ok": False, "isError": True, "status": "error"}
 # A framework takes these itself, and tells the model only if it cannot.
 FINAL_ANSWER = re.compile(r"final_result(_\w+)?|final_answer")  # Pydantic AI, smolagents
 _HANDS_OFF = "Handoff to the "  # how OpenAI Agents describes one; a filter may drop its result
@@ -124,7 +118,8 @@ class _Log:
             if call:
                 self._ticks += 1
                 call.finished = self._ticks
-                call.result, call.error = stored(result.content), result.error or _error(result)
+                call.result = stored(result.content)
+                call.error = result.error or error_in(result.content, call.name)
                 if sent and call.at is not None:
                     call.seconds = round(max(sent.call.at - call.at, 0), 6)
 
@@ -195,16 +190,6 @@ def _read(message: Json) -> list[Entry]:
     message = mapping(message)
     is_plain = message.get("role") == "user" and isinstance(message.get("content"), str)
     return [] if is_plain else read_message(message)
-
-
-def _error(result: Entry) -> str | None:
-    content = mapping(unpacked(result.content))
-    if error := content.get("error"):
-        return as_text(encode_or_missing(error))
-    if any(content.get(key) == value for key, value in _FLAGS_OF_ERROR.items()):
-        return as_text(encode_or_missing(result.content))
-    text = first(content, "result", "output") if content else result.content  # Gemini wraps it
-    return text if isinstance(text, str) and TELLS_OF_ERROR.search(text) else None
 
 
 def _is_frameworks(tool: str) -> bool:

@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeAlias
 from evalpyramid._records.evidence import Call, Evidence
 from evalpyramid._records.grades import Grade
 from evalpyramid._records.loose import items, unpacked
+from evalpyramid._records.told_errors import TELLS_OF_ERROR
 from evalpyramid._records.values import TAG, Json, decode, is_missing
 from evalpyramid._records.workspace import WorkspaceState, is_workspace
-from evalpyramid._running.asked_calls import TELLS_OF_ERROR
 
 Kind: TypeAlias = Literal[
     "broke", "finish", "acted", "called", "order", "type", "source", "argument", "error", "result",

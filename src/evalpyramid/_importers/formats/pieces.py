@@ -9,7 +9,7 @@ from evalpyramid._importers.formats.base import Record, Source
 from evalpyramid._importers.formats.scores import OUTCOME
 from evalpyramid._importers.tables import Row
 from evalpyramid._records.cases import column_key
-from evalpyramid._traces.spans.content import from_python
+from evalpyramid._records.loose import from_python
 
 # Columns that make rows the pieces of a trace, whose `status` says only that each piece ran.
 _PIECES = {

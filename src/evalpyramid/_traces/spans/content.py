@@ -1,10 +1,8 @@
 """A span, in no exporter's format, and what it says: its messages, tool call and token counts."""
 
-import ast
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from evalpyramid._records.evidence import NO_RESULT, ToolSpec, Usage
@@ -12,6 +10,7 @@ from evalpyramid._records.loose import (
     amount,
     count,
     first,
+    from_python,
     items,
     mapping,
     mappings,
@@ -33,7 +32,6 @@ from evalpyramid._traces.spans import names
 
 _DUMP = re.compile(r"\s*([{\[<]|[A-Za-z_.]+\(|\w+=|None$|null$)")  # cut JSON, or a repr
 _MID_SENTENCE = re.compile(r"[ ,.;:!?]")
-_LONGEST_REPR = 2**20
 _QUESTIONS = ("input", "query", "question", "message", "prompt", "task", "inputs")
 _ANSWERS = ("output", "answer", "final_output", "response", "result", "raw", "outputs", "text")
 
@@ -285,16 +283,6 @@ def sole_input(given: Json) -> dict[str, Json] | None:
     """The arguments, if they are under one key `input`, as an object or as Python prints one."""
     inner = from_python(given["input"]) if list(mapping(given)) == ["input"] else None
     return inner if isinstance(inner, dict) else None
-
-
-def from_python(value: Json) -> Json:
-    """As `unpacked`, for text that may be a repr."""
-    value = unpacked(value)
-    if isinstance(value, str) and value.startswith(("{'", "[{'")) and len(value) < _LONGEST_REPR:
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            inner = unpacked(json.dumps(ast.literal_eval(value)))
-            return value if isinstance(inner, str) else inner
-    return value
 
 
 def answers_a_call(span: Span) -> bool:
