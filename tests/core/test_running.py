@@ -253,3 +253,21 @@ def test_the_async_entry_point_uses_the_callers_loop_and_writes_nothing(tmp_path
     assert done.stdout == "bound to this loop\n"
     assert "AssertionError: fails at once" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_agents_run_at_most_twice_the_concurrency_ahead_of_the_bodies(project):
+    """So a kill costs no more, even where a body cannot grade stored evidence."""
+    write_suite(
+        project,
+        """
+        begun, graded = [], []
+
+        @ep.task("x", agent=lambda: begun.append(1) or "ok", trials=24)
+        def test_it(trial):
+            time.sleep(0.01)
+            ahead = len(begun) - len(graded)
+            graded.append(1)
+            assert ahead <= 4
+        """,
+    )
+    assert project.pytest("--eval-concurrency", 2).code == 0

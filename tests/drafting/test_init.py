@@ -134,6 +134,8 @@ def test_what_goes_wrong_or_varies_is_never_a_check_that_cannot_fail(shop, model
         return {one["id"].partition("::test_")[2] for one in tasks if not one["passed"]}
 
     assert failing() == {"outage", "close"}
+    survived = shop.command("audit", "--json").json()["survivors"]
+    assert not [one for one in survived if "usually" in one["task"] and "call" in one["kind"]]
     only_looks = Reply(calls=[("look_up", {"order": 1})])
     model_server.script(lambda request: "Done." if request.results else only_looks)
     assert failing("-k", "usually") == {"mostly_usually", "slips_usually", "reads_usually"}

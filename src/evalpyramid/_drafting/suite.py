@@ -111,8 +111,12 @@ def _functions(test: Test, taken: set[str]) -> Iterator[str]:
     message = literal(tried.input, 1, 1, WIDTH)
     severity = [f"severity={quoted(tried.severity)}"] if tried.severity else []
     name = _name(tried.name or as_text(tried.input), taken)
+    checks = [*_blocks(draft.checks)]
+    if draft.usual and checks:  # both tasks have them, or the audit would find the second weak
+        yield "\n".join([f"def check_{name[5:]}(trial):", *checks])
+        checks = [f"{INDENT}check_{name[5:]}(trial)"]
     lines = [call_lines("@ep.task", [message, f"trials={_TRIALS}", *severity, "**TASK"])]
-    lines += [f"def {name}(trial):", *_blocks(draft.checks)]
+    lines += [f"def {name}(trial):", *checks]
     if notes := [*draft.warnings, *draft.varied]:
         lines += _comments([f"Seen in {len(tried.usable)} trials, and not checked here:"])
         lines += _comments(f"- {note}" for note in notes)
@@ -122,7 +126,7 @@ def _functions(test: Test, taken: set[str]) -> Iterator[str]:
     yield "\n".join(lines)
     if draft.usual:
         lines = [call_lines("@ep.task", [message, "trials=10", "min_pass_rate=0.4", "**TASK"])]
-        lines += [f"def {_name(f'{name[5:]} usually', taken, 9)}(trial):"]
+        lines += [f"def {_name(f'{name[5:]} usually', taken, 9)}(trial):", *checks]
         lines += _comments(["Most trials did this. If all must, move it to the test above."])
         yield "\n".join([*lines, *_blocks(draft.usual)])
 

@@ -311,9 +311,11 @@ class Scheduler:
         while self._unasked and verdicts.under_way < at_once and self._budget.admit(verdicts):
             pool.submit(self._ask_judge, *self._unasked.popleft())
         # Twice the concurrency keeps agents busy while we grade, and bounds what a kill can lose.
+        # That includes a trial whose body has not run, if the body cannot be believed later.
         window = 2 * self._settings.concurrency
+        room = window - sum(work.needs_agent for work, _ in self._unchecked)
         while (
-            len(self._running) < window
+            len(self._running) < room
             and len(self._unstored) + len(self._unchecked) < window + _STORED_AT_ONCE
             and len(self._unasked) < window + 4 * at_once
         ):
