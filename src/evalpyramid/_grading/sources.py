@@ -9,7 +9,7 @@ from typing import Any
 from evalpyramid._errors import Error, Unknown
 from evalpyramid._grading.reading import WAS_REDACTED, Gap
 from evalpyramid._records.describe import shorten
-from evalpyramid._records.loose import unpacked
+from evalpyramid._records.loose import parsing, unpacked
 from evalpyramid._records.told_errors import flags_an_error
 
 _ABSENT: Any = object()
@@ -105,7 +105,8 @@ def _parsed(result: Any) -> Any:
     if (found := unpacked(result)) is not result:
         return found
     try:
-        return ast.literal_eval(result.strip() or "None")
+        with parsing:
+            return ast.literal_eval(result.strip() or "None")
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         raise _Unreadable("is no list of sources") from None
 

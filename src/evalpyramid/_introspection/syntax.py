@@ -5,17 +5,16 @@ import functools
 import inspect
 import linecache
 import textwrap
-import threading
 from tokenize import TokenError
 from types import CodeType
 
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+from evalpyramid._records.loose import parsing
 
-_parsing = threading.RLock()
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def parse(source: str | bytes) -> ast.Module:
-    with _parsing:  # in Python 3.11, two threads at once can raise SystemError
+    with parsing:
         return ast.parse(source)
 
 

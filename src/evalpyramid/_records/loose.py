@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -10,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from evalpyramid._records.values import Json
 
 MAX_DEPTH = 100
+parsing = threading.RLock()  # in Python 3.11, two threads in `ast` at once can raise SystemError
 
 _LONGEST_REPR = 2**20
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -89,7 +91,7 @@ def from_python(value: Json) -> Json:
     """As `unpacked`, for text that may be a repr."""
     value = unpacked(value)
     if isinstance(value, str) and value.startswith(("{'", "[{'")) and len(value) < _LONGEST_REPR:
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        with parsing, suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             inner = unpacked(json.dumps(ast.literal_eval(value)))
             return value if isinstance(inner, str) else inner
     return value
