@@ -229,6 +229,7 @@ def test_forbidden_also_stops_an_observed_tool():
         ('{"error": "declined"}', True),
         ("An error occurred while running the tool. Please try again. Error: declined", True),
         ('{"success": false}', True),
+        ('{"ok": 0}', True),
         ("ValueError('no')\n Please fix your mistakes.", True),
         ("Tool 'refund' failed after 1 attempt with RuntimeError: no", True),
         ("Tool 'refund' timed out after 0.2 seconds.", True),

@@ -113,10 +113,8 @@ def _parsed(result: Any) -> Any:
 
 def _reports_failure(fields: Mapping[Any, Any]) -> bool:
     """A score for a source that is called "error" is no report."""
-    told = {name: one for name, one in fields.items() if name != "error" or not _is_number(one)}
-    errors = fields.get("errors")
-    has_errors = bool(errors) and not _is_number(errors)
-    return flags_an_error(told) or has_errors or fields.get("status") == "failed"
+    told = {name: one for name, one in fields.items() if not _is_number(one)}
+    return flags_an_error(told) or bool(told.get("errors")) or told.get("status") == "failed"
 
 
 def _is_number(value: object) -> bool:

@@ -37,7 +37,7 @@ def error_in(result: Json, tool: str) -> str | None:
 def flags_an_error(fields: Mapping[Any, Any]) -> bool:
     return (
         any(fields.get(name) for name in ("error", "isError", "is_error"))
-        or any(fields.get(name) is False for name in ("ok", "success"))
+        or any(fields.get(name) == 0 for name in ("ok", "success"))
         or fields.get("status") == "error"
     )
 
